@@ -1,0 +1,129 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/moby/sys/atomicwriter"
+
+	"github.com/kubeboot/kubeboot/internal/text"
+)
+
+// Dir is a folder on this machine. It is made on the first write.
+//
+// A write is staged under a name that starts with a dot, which the kubelet
+// ignores, then synced and renamed. A symbolic link is written through, not
+// replaced. Files over 4 MiB are refused on reading.
+type Dir string
+
+// Locate returns the file's path on this machine.
+func (d Dir) Locate(name string) string { return filepath.Join(string(d), filepath.FromSlash(name)) }
+
+func (d Dir) resolve(ctx context.Context, op, name string) (string, error) {
+	cleaned, err := begin(ctx, op, name)
+	if err != nil {
+		return "", err
+	}
+	// On Windows, backslashes and drive letters lead out of the folder too.
+	if !filepath.IsLocal(filepath.FromSlash(cleaned)) {
+		return "", &fs.PathError{Op: op, Path: name, Err: fs.ErrInvalid}
+	}
+	return d.Locate(cleaned), nil
+}
+
+// Read implements [Store].
+func (d Dir) Read(ctx context.Context, name string) ([]byte, error) {
+	file, err := d.resolve(ctx, "read", name)
+	if err != nil {
+		return nil, err
+	}
+	data, err := text.ReadFile(file)
+	if errors.Is(err, fs.ErrNotExist) {
+		// A key on a disk that is not mounted is broken, not absent.
+		if target, linkErr := os.Readlink(file); linkErr == nil {
+			return nil, fmt.Errorf("read %s: it links to %s, which is missing", file, target)
+		}
+	}
+	return data, err
+}
+
+// Write implements [Store].
+func (d Dir) Write(ctx context.Context, name string, data []byte, mode fs.FileMode) error {
+	file, err := d.resolve(ctx, "write", name)
+	if err != nil {
+		return err
+	}
+	if target, err := filepath.EvalSymlinks(file); err == nil {
+		file = target
+	}
+	return writeWhole(file, data, mode)
+}
+
+// Create implements [Store].
+func (d Dir) Create(ctx context.Context, name string, data []byte, mode fs.FileMode) error {
+	file, err := d.resolve(ctx, "create", name)
+	if err != nil {
+		return err
+	}
+	staged := filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+"-"+rand.Text()[:8])
+	if err := writeWhole(staged, data, mode); err != nil {
+		return fmt.Errorf("create %s: %w", file, err)
+	}
+	defer os.Remove(staged)
+	// Unlike a rename, a link never replaces its target.
+	if err := os.Link(staged, file); err != nil {
+		return &fs.PathError{Op: "create", Path: file, Err: errors.Unwrap(err)}
+	}
+	return nil
+}
+
+func writeWhole(file string, data []byte, mode fs.FileMode) error {
+	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+		return err
+	}
+	if err := atomicwriter.WriteFile(file, data, mode); err != nil {
+		return fmt.Errorf("write %s: %w", file, err)
+	}
+	return nil
+}
+
+// Remove implements [Store]. It removes a symbolic link, not its target.
+func (d Dir) Remove(ctx context.Context, name string) error {
+	file, err := d.resolve(ctx, "remove", name)
+	if err != nil {
+		return err
+	}
+	if err := os.Remove(file); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// List implements [Store]. A symbolic link is listed as a file, so that walking
+// the lists never leads out of the folder.
+func (d Dir) List(ctx context.Context, dir string) ([]string, error) {
+	folder, err := d.resolve(ctx, "list", dir)
+	if err != nil {
+		return nil, err
+	}
+	entries, err := os.ReadDir(folder)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var names []string
+	for _, entry := range entries {
+		if entry.IsDir() {
+			names = append(names, entry.Name()+"/")
+		} else {
+			names = append(names, entry.Name())
+		}
+	}
+	slices.Sort(names)
+	return names, nil
+}
