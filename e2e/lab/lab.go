@@ -1,0 +1,116 @@
+// Package lab gives tests real Kubernetes nodes on one Linux machine. Each node
+// has its own containerd, kubelet, disk and network, and stock kubeadm runs in
+// it unchanged. README.md says what the machine needs.
+package lab
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+)
+
+// DefaultVersion is the release that tests run unless they name another.
+const DefaultVersion = "1.34.3"
+
+// IgnoredChecks are the preflight checks that no lab node passes.
+const IgnoredChecks = "--ignore-preflight-errors=SystemVerification,Swap"
+
+// Versions returns the releases that the lab can run, oldest first.
+func Versions() []string { return []string{"1.31.4", "1.32.3", "1.33.4", DefaultVersion} }
+
+// Lab is the one lab of this machine, held by one test.
+type Lab struct {
+	t       testing.TB
+	Version string
+	// PodFamilies gives the pods of nodes booted from now on their addresses:
+	// "4" (the default) from 10.244.0.0/16, "6" from fd00:244::/56, or "46".
+	PodFamilies string
+}
+
+// New waits for the lab to be free and holds it, empty, until the test ends.
+// Nodes boot with the given release; "" is [DefaultVersion].
+func New(t testing.TB, version string) *Lab {
+	t.Helper()
+	l := &Lab{t: t, Version: cmp.Or(version, DefaultVersion)}
+	l.must("check")
+	require.NoError(t, os.MkdirAll(home(), 0o755))
+	lock := flock.New(filepath.Join(home(), "lock"))
+	require.NoError(t, lock.Lock())
+	t.Cleanup(func() {
+		defer lock.Close()
+		l.must("down")
+	})
+	l.must("down")
+	l.must("setup")
+	return l
+}
+
+// Up boots nodes together and returns them in order. Node n is called "node<n>".
+func (l *Lab) Up(numbers ...int) []*Node {
+	l.t.Helper()
+	l.must("network")
+	var group errgroup.Group
+	nodes := make([]*Node, len(numbers))
+	for i, n := range numbers {
+		nodes[i] = &Node{
+			t: l.t, lab: l, number: strconv.Itoa(n),
+			Name: fmt.Sprint("node", n), IPv4: fmt.Sprint("198.18.0.", n), IPv6: fmt.Sprint("fd00:18::", n),
+		}
+		group.Go(func() error { return l.run("up", strconv.Itoa(n)) })
+	}
+	require.NoError(l.t, group.Wait())
+	return nodes
+}
+
+func (l *Lab) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, filepath.Join(sourceDir(), "lab"), args...)
+	cmd.Env = append(os.Environ(), "K8S="+l.Version, "LAB_HOME="+home(), "POD_FAMILIES="+l.PodFamilies)
+	cmd.WaitDelay = time.Second
+	return cmd
+}
+
+func (l *Lab) run(args ...string) error {
+	// Not the test's context, which has ended by the time the lab is torn down.
+	if out, err := l.command(context.Background(), args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("lab %s: %w\n%s", strings.Join(args, " "), err, out)
+	}
+	return nil
+}
+
+func (l *Lab) must(args ...string) {
+	l.t.Helper()
+	require.NoError(l.t, l.run(args...))
+}
+
+// Build compiles a program of this module, such as "examples/installer", and
+// returns a path at which every node sees it.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	// Tests may run from several checkouts, and a program that is up to date is not linked again.
+	root := filepath.Join(sourceDir(), "..", "..")
+	program := filepath.Join(home(), "programs", root, filepath.Base(pkg))
+	build := exec.CommandContext(t.Context(), "go", "build", "-o", program, "./"+pkg)
+	build.Dir = root
+	out, err := build.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	return program
+}
+
+func home() string { return cmp.Or(os.Getenv("LAB_HOME"), "/var/tmp/k8s-lab") }
+
+func sourceDir() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Dir(file)
+}
