@@ -43,14 +43,28 @@ func (d Dir) Read(ctx context.Context, name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	data, err := text.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) {
-		// A key on a disk that is not mounted is broken, not absent.
-		if target, linkErr := os.Readlink(file); linkErr == nil {
-			return nil, fmt.Errorf("read %s: it links to %s, which is missing", file, target)
+	switch info, err := os.Stat(file); {
+	case errors.Is(err, fs.ErrNotExist):
+		if err := brokenLink("read", file); err != nil {
+			return nil, err
+		}
+	case err == nil && !info.Mode().IsRegular():
+		// Opening a named pipe would block for ever.
+		return nil, &fs.PathError{Op: "read", Path: file, Err: errNotFile}
+	}
+	return text.ReadFile(file)
+}
+
+// brokenLink tells a file on a disk that is not mounted from an absent one.
+func brokenLink(op, file string) error {
+	for name := file; name != filepath.Dir(name); name = filepath.Dir(name) {
+		if target, err := os.Readlink(name); err == nil {
+			if _, err := os.Stat(name); errors.Is(err, fs.ErrNotExist) {
+				return fmt.Errorf("%s %s: %s links to %s, which is missing", op, file, name, target)
+			}
 		}
 	}
-	return data, err
+	return nil
 }
 
 // Write implements [Store].
@@ -61,6 +75,8 @@ func (d Dir) Write(ctx context.Context, name string, data []byte, mode fs.FileMo
 	}
 	if target, err := filepath.EvalSymlinks(file); err == nil {
 		file = target
+	} else if err := brokenLink("write", file); err != nil {
+		return err
 	}
 	return writeWhole(file, data, mode)
 }
@@ -71,7 +87,7 @@ func (d Dir) Create(ctx context.Context, name string, data []byte, mode fs.FileM
 	if err != nil {
 		return err
 	}
-	staged := filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+"-"+rand.Text()[:8])
+	staged := stagingName(file)
 	if err := writeWhole(staged, data, mode); err != nil {
 		return fmt.Errorf("create %s: %w", file, err)
 	}
@@ -81,6 +97,10 @@ func (d Dir) Create(ctx context.Context, name string, data []byte, mode fs.FileM
 		return &fs.PathError{Op: "create", Path: file, Err: errors.Unwrap(err)}
 	}
 	return nil
+}
+
+func stagingName(file string) string {
+	return filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+"-"+rand.Text()[:8])
 }
 
 func writeWhole(file string, data []byte, mode fs.FileMode) error {

@@ -8,15 +8,17 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 )
 
-// File is a file with its content. Printing or logging it shows no content.
+// File is a file with its content. Printing, logging or marshalling it shows
+// no content.
 type File struct {
 	Name string
-	Data []byte
+	Data []byte `json:"-"`
 	Mode fs.FileMode
 }
 
@@ -30,8 +32,9 @@ func (f File) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(f)) }
 
 // Memory keeps files in memory. The zero value is empty and ready to use.
 type Memory struct {
-	mu    sync.RWMutex
-	files map[string]File
+	mu sync.RWMutex
+	// A function hides a file from fmt, which walks into unexported fields.
+	files map[string]func() File
 }
 
 // Files returns a copy of every file, sorted by name.
@@ -40,7 +43,7 @@ func (m *Memory) Files() []File {
 	defer m.mu.RUnlock()
 	files := make([]File, 0, len(m.files))
 	for _, name := range slices.Sorted(maps.Keys(m.files)) {
-		file := m.files[name]
+		file := m.files[name]()
 		file.Data = bytes.Clone(file.Data)
 		files = append(files, file)
 	}
@@ -59,10 +62,23 @@ func (m *Memory) Read(ctx context.Context, name string) ([]byte, error) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	file, ok := m.files[key]
+	if !ok && m.isFolder(key) {
+		return nil, &fs.PathError{Op: "read", Path: name, Err: errNotFile}
+	}
 	if !ok {
 		return nil, &fs.PathError{Op: "read", Path: name, Err: fs.ErrNotExist}
 	}
-	return bytes.Clone(file.Data), nil
+	return bytes.Clone(file().Data), nil
+}
+
+func (m *Memory) isFolder(key string) bool {
+	prefix := key + "/"
+	for name := range m.files {
+		if strings.HasPrefix(name, prefix) {
+			return true
+		}
+	}
+	return key == "."
 }
 
 // Write implements [Store].
@@ -85,10 +101,20 @@ func (m *Memory) put(ctx context.Context, file File, replace bool) error {
 	if _, exists := m.files[key]; exists && !replace {
 		return &fs.PathError{Op: "create", Path: file.Name, Err: fs.ErrExist}
 	}
-	if m.files == nil {
-		m.files = map[string]File{}
+	// What no disk could hold is refused here, and not when it is copied to one.
+	if m.isFolder(key) {
+		return &fs.PathError{Op: "write", Path: file.Name, Err: errNotFile}
 	}
-	m.files[key] = File{key, bytes.Clone(file.Data), file.Mode}
+	for dir := path.Dir(key); dir != "."; dir = path.Dir(dir) {
+		if m.files[dir] != nil {
+			return fmt.Errorf("write %s: %s is a file, not a folder", file.Name, dir)
+		}
+	}
+	if m.files == nil {
+		m.files = map[string]func() File{}
+	}
+	kept := File{key, bytes.Clone(file.Data), file.Mode}
+	m.files[key] = func() File { return kept }
 	return nil
 }
 
@@ -100,6 +126,9 @@ func (m *Memory) Remove(ctx context.Context, name string) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if len(m.files) > 0 && m.isFolder(key) {
+		return &fs.PathError{Op: "remove", Path: name, Err: errNotEmpty}
+	}
 	delete(m.files, key)
 	return nil
 }

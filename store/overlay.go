@@ -30,10 +30,10 @@ type Overlay struct {
 func NewOverlay(base Store) *Overlay { return &Overlay{base: base, removed: map[string]bool{}} }
 
 // Edit is one file that differs between an [Overlay] and the store below it.
-// Printing or logging it shows no content.
+// Printing, logging or marshalling it shows no content.
 type Edit struct {
 	Change
-	Before, After []byte
+	Before, After []byte `json:"-"`
 	Mode          fs.FileMode
 }
 
@@ -112,8 +112,11 @@ func (o *Overlay) write(ctx context.Context, name string, data []byte, mode fs.F
 	if err != nil {
 		return err
 	}
+	if err := o.written.Write(ctx, name, data, mode); err != nil {
+		return err
+	}
 	delete(o.removed, key)
-	return o.written.Write(ctx, name, data, mode)
+	return nil
 }
 
 // Create implements [Store].
@@ -137,6 +140,12 @@ func (o *Overlay) Remove(ctx context.Context, name string) error {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	// A link to a folder can be listed too, but is removed like a file.
+	if inside, _ := o.list(ctx, key); len(inside) > 0 {
+		if siblings, _ := o.list(ctx, path.Dir(key)); !slices.Contains(siblings, path.Base(key)) {
+			return &fs.PathError{Op: "remove", Path: o.Locate(name), Err: errNotEmpty}
+		}
+	}
 	o.removed[key] = true
 	return o.written.Remove(ctx, name)
 }
@@ -149,11 +158,15 @@ func (o *Overlay) List(ctx context.Context, dir string) ([]string, error) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	below, err := o.base.List(ctx, dir)
-	if err != nil {
-		return nil, err
+	return o.list(ctx, key)
+}
+
+func (o *Overlay) list(ctx context.Context, key string) ([]string, error) {
+	names, err := o.written.List(ctx, key)
+	if err != nil || o.removed[key] {
+		return names, err
 	}
-	names, err := o.written.List(ctx, dir)
+	below, err := o.base.List(ctx, key)
 	if err != nil {
 		return nil, err
 	}

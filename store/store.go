@@ -81,7 +81,11 @@ func Locate(s Store, name string) string {
 	return name
 }
 
-var errOutside = errors.New(`a name cannot hold ".."`)
+var (
+	errOutside  = errors.New(`a name cannot lead out of the store with ".."`)
+	errNotFile  = errors.New("not a regular file")
+	errNotEmpty = errors.New("the folder is not empty")
+)
 
 // begin starts an operation: it checks the context and returns the name in
 // its one spelling, with no leading slash and "." for the root.

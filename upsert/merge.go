@@ -14,7 +14,10 @@ import (
 // fields is an object in its JSON form, where what is unset is absent.
 type fields = map[string]any
 
-// merge lays the fields that want sets over live.
+// Merge lays the fields that want sets over live, as [Ensure] does. It is for
+// an edit passed to [Mutate] in which what is wanted depends on what is there.
+func Merge[T Object](live, want T) error { return merge(live, want) }
+
 func merge(live, want Object) error {
 	liveFields, liveErr := runtime.DefaultUnstructuredConverter.ToUnstructured(live)
 	wantFields, wantErr := runtime.DefaultUnstructuredConverter.ToUnstructured(asStored(want))
@@ -38,7 +41,10 @@ func asStored(want Object) Object {
 	want = deepCopy(want)
 	want.SetResourceVersion("")
 	switch object := want.(type) {
+	case *corev1.ConfigMap:
+		emptyForNil(object.BinaryData)
 	case *corev1.Secret:
+		emptyForNil(object.Data)
 		for key, value := range object.StringData {
 			if object.Data == nil {
 				object.Data = map[string][]byte{}
@@ -57,20 +63,30 @@ func asStored(want Object) Object {
 	return want
 }
 
+// emptyForNil keeps an empty value from being taken for one that is not set.
+func emptyForNil(data map[string][]byte) {
+	for key, value := range data {
+		if value == nil {
+			data[key] = []byte{}
+		}
+	}
+}
+
 // covers reports whether live agrees with all that want sets.
 func covers(live, want any) bool {
 	switch want := want.(type) {
 	case nil:
 		return true
 	case fields:
-		live, _ := live.(fields)
+		// Being there at all can be the setting, as with emptyDir: {}.
+		live, present := live.(fields)
 		for key, value := range want {
 			// The server fills in a few required strings, such as a roleRef's apiGroup.
 			if defaulted := key == "apiGroup" && value == ""; !defaulted && !covers(live[key], value) {
 				return false
 			}
 		}
-		return true
+		return present
 	case []any:
 		live, _ := live.([]any)
 		return slices.EqualFunc(live, want, covers)

@@ -78,7 +78,9 @@ func apply[T Object](ctx context.Context, client Client[T], name string, initial
 	object, err := retry.Value(ctx, func(ctx context.Context) (T, error) {
 		live, err := client.Get(ctx, name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) && initial != nil {
-			live, err = client.Create(ctx, deepCopy(*initial), metav1.CreateOptions{})
+			fresh := deepCopy(*initial)
+			fresh.SetResourceVersion("") // an object that was read earlier has one, and Create refuses it
+			live, err = client.Create(ctx, fresh, metav1.CreateOptions{})
 			return live, sent(store.Created, "", err)
 		}
 		if err != nil {
