@@ -94,7 +94,7 @@ func (o *Overlay) read(ctx context.Context, name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if data, err := o.written.Read(ctx, name); err == nil || o.removed[key] {
+	if data, err := o.written.Read(ctx, name); !errors.Is(err, fs.ErrNotExist) || o.removed[key] {
 		return data, err
 	}
 	return o.base.Read(ctx, name)
