@@ -41,11 +41,16 @@ type Endpoint struct {
 	port uint16
 }
 
-// New joins a host and a port.
-func New(host Host, port uint16) Endpoint { return Endpoint{host, port} }
+// New joins a host and a port. A host that is not set gives the zero value.
+func New(host Host, port uint16) Endpoint {
+	if host.IsZero() {
+		return Endpoint{}
+	}
+	return Endpoint{host, port}
+}
 
 // FromAddr joins an IP address and a port.
-func FromAddr(addr netip.Addr, port uint16) Endpoint { return Endpoint{HostOf(addr), port} }
+func FromAddr(addr netip.Addr, port uint16) Endpoint { return New(HostOf(addr), port) }
 
 // Parse reads the address of an API server: "host", "host:port", a bare or
 // bracketed IPv6 address, or an https URL. The port defaults to 6443, except
@@ -62,13 +67,20 @@ func ParseDefault(s string, port uint16) (Endpoint, error) {
 		// The input is not quoted: what precedes the @ may be a password.
 		return Endpoint{}, fmt.Errorf("%w: an endpoint cannot hold a user name or password", ErrInvalid)
 	}
+	if before, _, hasQuery := strings.Cut(rest, "?"); hasQuery {
+		// Nor is a query, which may hold a token.
+		return Endpoint{}, invalid(before, "an endpoint is a host and a port, with no query")
+	}
 	if scheme, after, isURL := strings.Cut(rest, "://"); isURL {
 		if !strings.EqualFold(scheme, "https") {
 			return Endpoint{}, invalid(s, "only https is served")
 		}
 		rest, port = strings.TrimSuffix(after, "/"), 443
+		if strings.Count(rest, ":") > 1 && !strings.HasPrefix(rest, "[") {
+			return Endpoint{}, invalid(s, "in a URL, an IPv6 address needs brackets to tell it from the port")
+		}
 	}
-	if strings.ContainsAny(rest, "/?#") {
+	if strings.ContainsAny(rest, "/#") {
 		return Endpoint{}, invalid(s, "an endpoint is a host and a port, with no path")
 	}
 	// A bare IPv6 address does not split, so its last group is never taken for a port.

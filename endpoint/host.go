@@ -70,6 +70,12 @@ func (h Host) String() string {
 	return h.name
 }
 
+// MarshalText writes [Host.String].
+func (h Host) MarshalText() ([]byte, error) { return []byte(h.String()), nil }
+
+// UnmarshalText reads what [ParseHost] reads. Empty text gives the zero value.
+func (h *Host) UnmarshalText(text []byte) error { return unmarshal(h, text, ParseHost) }
+
 // Loopback returns the loopback address of addr's family: ::1 or 127.0.0.1.
 func Loopback(addr netip.Addr) netip.Addr {
 	if addr.Unmap().Is6() {

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 	"time"
+
+	"github.com/kubeboot/kubeboot/internal/retry"
 )
 
 const checkInterval = 250 * time.Millisecond
@@ -25,7 +27,7 @@ func Race(ctx context.Context, wait func(context.Context) error, checks ...Condi
 	for _, check := range checks {
 		running.Go(func() {
 			for ; ctx.Err() == nil; pause(ctx, checkInterval) {
-				if err := check(ctx); err != nil && !over(ctx) {
+				if err := check(ctx); err != nil && !retry.Over(ctx) {
 					once.Do(func() { failure.error = err; cancel(failure) })
 				}
 			}

@@ -107,7 +107,7 @@ func poll(ctx context.Context, cond Condition, record func(seen error)) error {
 			return seen
 		}
 		// Being cut short says less than the look before it.
-		if seen == nil || first || !over(ctx) {
+		if seen == nil || first || !retry.Over(ctx) {
 			record(seen)
 		}
 		if seen == nil {
@@ -117,12 +117,6 @@ func poll(ctx context.Context, cond Condition, record func(seen error)) error {
 		pause(ctx, pollInterval+time.Duration(seconds)*time.Second)
 	}
 	return nil
-}
-
-// over also covers the moment at which a socket has noticed ctx's deadline and ctx has not.
-func over(ctx context.Context) bool {
-	deadline, ok := ctx.Deadline()
-	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -24,6 +24,7 @@ const (
 	attemptTimeout = 15 * time.Second
 	firstPause     = 10 * time.Millisecond
 	longestPause   = 500 * time.Millisecond
+	longestPoll    = 50 * time.Millisecond
 )
 
 // Do calls attempt until it succeeds, fails with an error that will not pass,
@@ -32,6 +33,16 @@ const (
 // A failed attempt may have taken effect, so attempt must look at the world
 // before it changes it.
 func Do(ctx context.Context, attempt func(context.Context) error) error {
+	return loop(ctx, longestPause, attempt)
+}
+
+// Poll is [Do] for a change that is expected at any moment, and that something
+// waits for: its pauses stay under 50 ms.
+func Poll(ctx context.Context, attempt func(context.Context) error) error {
+	return loop(ctx, longestPoll, attempt)
+}
+
+func loop(ctx context.Context, longest time.Duration, attempt func(context.Context) error) error {
 	if _, ok := ctx.Deadline(); !ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, defaultPatience)
@@ -39,16 +50,16 @@ func Do(ctx context.Context, attempt func(context.Context) error) error {
 	}
 	start := time.Now()
 	var last error
-	for pause := firstPause; ctx.Err() == nil; pause = min(pause*3/2, longestPause) {
+	for pause := firstPause; ctx.Err() == nil; pause = min(pause*3/2, longest) {
 		err := try(ctx, attempt)
 		if err == nil {
 			return nil
 		}
-		if ctx.Err() != nil && last != nil {
-			break // being cut short says less than the failure before it
-		}
-		if last = err; ctx.Err() == nil && !Temporary(err) {
+		switch marked, _ := errors.AsType[verdict](err); {
+		case !Over(ctx) && !Temporary(err):
 			return err
+		case !Over(ctx), last == nil, marked.error != nil && !marked.temporary:
+			last = err // otherwise it was cut short, which says less than the failure before it
 		}
 		// Jitter keeps many nodes that failed together from returning together.
 		delay := pause/2 + rand.N(pause/2)
@@ -74,6 +85,13 @@ func Value[T any](ctx context.Context, attempt func(context.Context) (T, error))
 		return err
 	})
 	return value, err
+}
+
+// Over reports whether ctx has ended or is about to: a socket can notice the
+// deadline a moment before ctx does.
+func Over(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
 }
 
 // Ended returns why ctx ended, matching both its error and its cause.
