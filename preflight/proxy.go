@@ -1,32 +1,15 @@
 package preflight
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
-	"golang.org/x/net/http/httpproxy"
-
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/internal/proxyenv"
 )
-
-// ProxyFor returns the host and port of the proxy that a Kubernetes program
-// with the given environment would reach target through, or "" for none.
-func ProxyFor(getenv func(string) string, target endpoint.Endpoint) string {
-	config := httpproxy.Config{
-		HTTPSProxy: cmp.Or(getenv("HTTPS_PROXY"), getenv("https_proxy")),
-		NoProxy:    cmp.Or(getenv("NO_PROXY"), getenv("no_proxy")),
-	}
-	proxy, err := config.ProxyFunc()(&url.URL{Scheme: "https", Host: target.String()})
-	if err != nil || proxy == nil {
-		return ""
-	}
-	return proxy.Host // the rest may hold a password
-}
 
 // HTTPProxy warns if an API server would be reached through a proxy. Unset
 // endpoints are passed over.
@@ -35,8 +18,8 @@ func HTTPProxy(m Machine, servers ...endpoint.Endpoint) Check {
 		var caught []string
 		var proxy string
 		for _, server := range servers {
-			if via := ProxyFor(m.Getenv, server); via != "" && !server.IsZero() && !slices.Contains(caught, server.Host().String()) {
-				caught, proxy = append(caught, server.Host().String()), via
+			if via := proxyenv.For(m.Getenv, server); via != nil && !slices.Contains(caught, server.Host().String()) {
+				caught, proxy = append(caught, server.Host().String()), via.Host
 			}
 		}
 		return throughProxy(proxy, caught)
@@ -51,8 +34,8 @@ func HTTPProxyCIDR(m Machine, network endpoint.Network) Check {
 		for _, subnet := range slices.Concat(network.WithDefaults().Services.All(), network.Pods.All()) {
 			// NO_PROXY may cover only a part of the range, so both ends are tried.
 			for _, addr := range []netip.Addr{subnet.Addr().Next(), lastOf(subnet)} {
-				if via := ProxyFor(m.Getenv, endpoint.FromAddr(addr, 443)); via != "" {
-					caught, proxy = append(caught, subnet.String()), via
+				if via := proxyenv.For(m.Getenv, endpoint.FromAddr(addr, 443)); via != nil {
+					caught, proxy = append(caught, subnet.String()), via.Host
 					break
 				}
 			}
