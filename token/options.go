@@ -52,7 +52,7 @@ type Options struct {
 	// Description is free text for people.
 	Description string
 	// Now is the clock. Nil means [time.Now].
-	Now func() time.Time
+	Now func() time.Time `json:"-"`
 }
 
 // Validate reports all that is wrong with the options, whether or not they

@@ -217,3 +217,14 @@ func BenchmarkGenerateSecret(b *testing.B) {
 		require.NoError(b, err)
 	}
 }
+
+func TestAnExpiredTokenIsNamedAndNotRevived(t *testing.T) {
+	secret, err := token.ToSecret(token.Options{Token: sample, Expires: time.Date(2020, 1, 2, 3, 4, 5, 0, time.UTC)})
+	require.NoError(t, err)
+	client := fake.NewClientset(secret) // a real cluster would delete it mid-test
+	_, err = token.Extend(t.Context(), client, sample.ID(), time.Hour)
+	require.ErrorIs(t, err, token.ErrExpired)
+	err = token.Check(t.Context(), client, sample)
+	require.ErrorIs(t, err, token.ErrExpired)
+	assert.EqualError(t, err, "bootstrap token abcdef: expired at 2020-01-02T03:04:05Z: create a new token")
+}
