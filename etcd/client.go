@@ -34,7 +34,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/kubeboot/kubeboot/endpoint"
-	"github.com/kubeboot/kubeboot/internal/text"
+	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/store"
 )
 
@@ -86,14 +86,14 @@ type Client struct {
 	conns     map[endpoint.Endpoint]*grpc.ClientConn // nil once closed
 }
 
-// Connect returns a client with the credentials in pki, the store of
+// Connect returns a client with the credentials in files, the store of
 // /etc/kubernetes/pki. A nil store is for an etcd that serves plain HTTP.
 // Connections are opened as calls need them.
-func Connect(ctx context.Context, pki store.Store, opts Options) (*Client, error) {
+func Connect(ctx context.Context, files store.Store, opts Options) (*Client, error) {
 	c := &Client{opts: opts, scheme: "http", credentials: insecure.NewCredentials(),
 		conns: map[endpoint.Endpoint]*grpc.ClientConn{}}
-	if pki != nil {
-		config, err := loadTLS(ctx, pki, opts)
+	if files != nil {
+		config, err := loadTLS(ctx, files, opts)
 		if err != nil {
 			return nil, fmt.Errorf("load the etcd client's credentials: %w", err)
 		}
@@ -129,29 +129,29 @@ func (c *Client) Close() error {
 	return errors.Join(errs...)
 }
 
-func loadTLS(ctx context.Context, pki store.Store, opts Options) (*tls.Config, error) {
+func loadTLS(ctx context.Context, files store.Store, opts Options) (*tls.Config, error) {
 	names := [...]string{
-		cmp.Or(opts.CAFile, "etcd/ca.crt"),
-		cmp.Or(opts.CertFile, "etcd/healthcheck-client.crt"),
-		cmp.Or(opts.KeyFile, "etcd/healthcheck-client.key"),
+		cmp.Or(opts.CAFile, pki.CertFile(pki.EtcdCA)),
+		cmp.Or(opts.CertFile, pki.CertFile(pki.EtcdHealthcheckClient)),
+		cmp.Or(opts.KeyFile, pki.KeyFile(pki.EtcdHealthcheckClient)),
 	}
-	var files [len(names)][]byte
+	var pems [len(names)][]byte
 	for i, name := range names {
-		data, err := pki.Read(ctx, name)
+		data, err := files.Read(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		if files[i], err = text.Decode(data); err != nil {
-			return nil, fmt.Errorf("%s: %w", store.Locate(pki, name), err)
+		if pems[i], err = pki.Normalize(data); err != nil {
+			return nil, fmt.Errorf("%s: %w", store.Locate(files, name), err)
 		}
 	}
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(files[0]) {
-		return nil, fmt.Errorf("%s holds no PEM certificate", store.Locate(pki, names[0]))
+	if !roots.AppendCertsFromPEM(pems[0]) {
+		return nil, fmt.Errorf("%s holds no certificate", store.Locate(files, names[0]))
 	}
-	pair, err := tls.X509KeyPair(files[1], files[2])
+	pair, err := tls.X509KeyPair(pems[1], pems[2])
 	if err != nil {
-		return nil, fmt.Errorf("%s and %s: %w", store.Locate(pki, names[1]), store.Locate(pki, names[2]), err)
+		return nil, fmt.Errorf("%s and %s: %w", store.Locate(files, names[1]), store.Locate(files, names[2]), err)
 	}
 	// Behind a function, the key is out of the reach of fmt.
 	return &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12,

@@ -1,6 +1,7 @@
 package wait
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,9 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/staticpod"
 )
-
-const apiServerName = "kube-apiserver"
 
 // ErrNoProbe reports a pod that does not say how to probe it over the network.
 var ErrNoProbe = errors.New("no HTTP or TCP probe")
@@ -100,7 +100,7 @@ func httpProbe(container *corev1.Container, get *corev1.HTTPGetAction, opts Opti
 	if get.Scheme == corev1.URISchemeHTTPS {
 		scheme = "https://"
 	}
-	if container.Name == apiServerName {
+	if container.Name == string(staticpod.APIServer) {
 		config = opts.apiServerTLS()
 		if addr, _ := at.Host().Addr(); addr.IsLoopback() || at.Host().String() == "localhost" {
 			config.ServerName = "kubernetes" // the certificate has no loopback name
@@ -126,4 +126,13 @@ func probeEndpoint(container *corev1.Container, address string, port intstr.IntO
 	}
 	host, err := dialable(address)
 	return endpoint.New(host, uint16(number)), err
+}
+
+// dialable returns the host at which a node reaches its own server that binds to address.
+func dialable(address string) (endpoint.Host, error) {
+	host, err := endpoint.ParseHost(cmp.Or(address, "0.0.0.0"))
+	if addr, _ := host.Addr(); addr.IsUnspecified() {
+		host = endpoint.HostOf(endpoint.Loopback(addr))
+	}
+	return host, err
 }

@@ -5,24 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net/netip"
 	"sync"
 	"time"
 
-	"k8s.io/utils/ptr"
-	"sigs.k8s.io/yaml"
-
 	"github.com/kubeboot/kubeboot/endpoint"
-	"github.com/kubeboot/kubeboot/internal/text"
 )
 
-var (
-	// ErrKubeletDown reports a kubelet that stayed down for [Options].KubeletGrace.
-	ErrKubeletDown = errors.New("the kubelet is not running")
-	// ErrKubeletHealthOff reports a configuration under which the kubelet cannot be probed.
-	ErrKubeletHealthOff = errors.New("the kubelet's health endpoint is switched off by healthzPort: 0")
-)
+// ErrKubeletDown reports a kubelet that stayed down for [Options].KubeletGrace.
+var ErrKubeletDown = errors.New("the kubelet is not running")
 
 // Kubelet waits until the kubelet reports good health.
 func Kubelet(ctx context.Context, opts Options) error {
@@ -62,42 +53,4 @@ func KubeletStaysUp(opts Options) Condition {
 		}
 		return nil
 	}
-}
-
-// KubeletEndpoint returns where a kubelet serves its health, for
-// [Options].Kubelet. Pass the KubeletConfiguration that it runs with, after
-// patches, as YAML or JSON: the content of /var/lib/kubelet/config.yaml.
-func KubeletEndpoint(config []byte) (endpoint.Endpoint, error) {
-	var fields struct {
-		Address string `json:"healthzBindAddress"`
-		Port    *int   `json:"healthzPort"`
-	}
-	config, err := text.Decode(config)
-	if err == nil {
-		err = yaml.Unmarshal(config, &fields)
-	}
-	if err != nil {
-		return endpoint.Endpoint{}, fmt.Errorf("read the kubelet's configuration: %w", err)
-	}
-	port := ptr.Deref(fields.Port, endpoint.KubeletHealthPort)
-	if port == 0 {
-		return endpoint.Endpoint{}, ErrKubeletHealthOff
-	}
-	if port < 0 || port > math.MaxUint16 {
-		return endpoint.Endpoint{}, fmt.Errorf("the kubelet's healthzPort: %w: %d is not a port", endpoint.ErrInvalid, port)
-	}
-	host, err := dialable(fields.Address)
-	if err != nil {
-		return endpoint.Endpoint{}, fmt.Errorf("the kubelet's healthzBindAddress: %w", err)
-	}
-	return endpoint.New(host, uint16(port)), nil
-}
-
-// dialable returns the host at which a node reaches its own server that binds to address.
-func dialable(address string) (endpoint.Host, error) {
-	host, err := endpoint.ParseHost(cmp.Or(address, "0.0.0.0"))
-	if addr, _ := host.Addr(); addr.IsUnspecified() {
-		host = endpoint.HostOf(endpoint.Loopback(addr))
-	}
-	return host, err
 }

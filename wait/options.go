@@ -27,8 +27,8 @@ type Options struct {
 	// health checks if it runs with --anonymous-auth=false.
 	ClientCertificate *tls.Certificate `json:"-"`
 
-	// Kubelet is the kubelet's health endpoint: see [KubeletEndpoint].
-	// The default is 127.0.0.1:10248.
+	// Kubelet is the kubelet's health endpoint. Patches can move it, so take
+	// it from the kubelet package's Settings. The default is 127.0.0.1:10248.
 	Kubelet endpoint.Endpoint
 	// KubeletGrace is how long the kubelet may stay down before [ControlPlane] gives up.
 	KubeletGrace time.Duration
