@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeboot/kubeboot/internal/retry"
+	"github.com/kubeboot/kubeboot/wait"
 )
 
 const (
@@ -33,6 +34,7 @@ type RunOptions struct {
 
 // Process is a running program.
 type Process struct {
+	pod    *corev1.Pod
 	cmd    *exec.Cmd
 	guard  *guard
 	output tail
@@ -63,7 +65,12 @@ func Run(ctx context.Context, programs Programs, pod *corev1.Pod, opts RunOption
 	if err != nil {
 		return nil, err
 	}
-	return startProcess(ctx, cmd, opts.Log)
+	process, err := startProcess(ctx, cmd, opts.Log)
+	if err != nil {
+		return nil, err
+	}
+	process.pod = pod.DeepCopy()
+	return process, nil
 }
 
 func commandOf(programs Programs, pod *corev1.Pod) (*exec.Cmd, error) {
@@ -112,6 +119,14 @@ func startProcess(ctx context.Context, cmd *exec.Cmd, log io.Writer) (*Process, 
 		_ = guard.finish()
 	}()
 	return p, nil
+}
+
+// Ready waits until the process passes its pod's probe. If it exits first, the
+// error is an [*ExitError].
+func (p *Process) Ready(ctx context.Context, opts wait.Options) error {
+	return wait.Race(ctx,
+		func(ctx context.Context) error { return wait.Component(ctx, p.pod, opts) },
+		func(context.Context) error { return p.Err() })
 }
 
 // Stop kills the process and waits until it is gone. It is safe to call twice.
