@@ -58,7 +58,7 @@ type report struct{ problems []Problem }
 func (r *report) add(at field, format string, args ...any) {
 	switch {
 	case len(r.problems) < mostProblems:
-		r.problems = append(r.problems, Problem{scrub(string(at)), scrub(fmt.Sprintf(format, args...))})
+		r.problems = append(r.problems, Problem{string(at), scrub(fmt.Sprintf(format, args...))})
 	case len(r.problems) == mostProblems:
 		r.problems = append(r.problems, Problem{Message: "further problems are left out"})
 	}
@@ -86,10 +86,10 @@ func problem(at field, format string, args ...any) error {
 	return r.err()
 }
 
-var secretLike = regexp.MustCompile(`(?i)([a-z0-9]{6}\.)[a-z0-9]{15,}|[0-9a-f]{40,}`)
+var secretLike = regexp.MustCompile(`\b([a-z0-9]{6}\.)[a-z0-9]{15,}\b|\b([A-Z0-9]{6}\.)[A-Z0-9]{15,}\b|[0-9A-Fa-f]{40,}`)
 
 // scrub hides a token or key that was pasted into a field whose value is quoted.
-func scrub(message string) string { return secretLike.ReplaceAllString(message, "$1***") }
+func scrub(message string) string { return secretLike.ReplaceAllString(message, "$1$2***") }
 
 // field is the path of a value, starting with its document's kind.
 type field string
@@ -98,7 +98,7 @@ func (f field) child(name string) field {
 	if len(name) > 100 || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		name = fmt.Sprintf("%+.100q", name)
 	}
-	return f + "." + field(name)
+	return f + "." + field(scrub(name))
 }
 
 func (f field) index(i int) field { return field(fmt.Sprintf("%s[%d]", f, i)) }

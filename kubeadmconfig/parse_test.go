@@ -89,7 +89,7 @@ func TestAmbiguousFilesAreRefusedWithCauseAndPlace(t *testing.T) {
 	}
 	for name, test := range map[string]struct{ text, want string }{
 		"empty":             {"# nothing\n", "holds no document"},
-		"doubled key":       {v4("Cluster", "networking:", "  dnsDomain: a", "  dnsDomain: b"), "networking.dnsDomain"},
+		"doubled key":       {v4("Cluster", "networking:", "  dnsDomain: a", "  dnsDomain: b"), `line 6, in networking: key "dnsDomain" is given twice`},
 		"forgotten divider": {v4("Init") + strings.TrimPrefix(v4("Cluster"), "---\n"), "apiVersion"},
 		"doubled kind":      {v4("Init") + v3("Init"), "given twice, at lines 2 and 6"},
 		"misspelt kind":     {v4("Clustr"), "did you mean ClusterConfiguration?"},
