@@ -14,7 +14,9 @@ import (
 
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
+	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/release"
+	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/token"
 	"github.com/kubeboot/kubeboot/upsert"
@@ -109,11 +111,11 @@ func defaultDocument(opts ConfigOptions) (componentconfig.Document, error) {
 		HealthzBindAddress: defaultHealthAddress,
 		HealthzPort:        new(int32(endpoint.KubeletHealthPort)),
 		RotateCertificates: true,
-		StaticPodPath:      cmp.Or(opts.ManifestsDir, "/etc/kubernetes/manifests"),
+		StaticPodPath:      cmp.Or(opts.ManifestsDir, staticpod.DefaultManifestsDir),
 	}
 	defaults.Authentication.Anonymous.Enabled = new(false)
 	defaults.Authentication.Webhook.Enabled = new(true)
-	defaults.Authentication.X509.ClientCAFile = path.Join(cmp.Or(opts.CertificatesDir, "/etc/kubernetes/pki"), "ca.crt")
+	defaults.Authentication.X509.ClientCAFile = path.Join(cmp.Or(opts.CertificatesDir, pki.DefaultDir), pki.CertFile(pki.ClusterCA))
 	defaults.Authorization.Mode = kubeletv1beta1.KubeletAuthorizationModeWebhook
 	document, err := componentconfig.From(&defaults)
 	if opts.Version.Minor() < 32 {

@@ -36,6 +36,19 @@ func Ensure(ctx context.Context, root store.Store, config *Config, opts NodeOpti
 	return changes, nil
 }
 
+// patchesSetDriver sees a patch that chooses the very driver that is the
+// default, by applying the patches to a configuration that has none.
+func patchesSetDriver(config *Config, opts NodeOptions) bool {
+	blank := config.document.Clone()
+	blank["cgroupDriver"] = ""
+	patched, err := staticpod.ApplyPatches(opts.Patches, staticpod.KubeletConfiguration, blank.JSON(), schema{})
+	if err != nil {
+		return true // a patch tests the driver
+	}
+	_, typed, err := parseDocument(patched)
+	return err == nil && typed.CgroupDriver != ""
+}
+
 func render(config *Config, opts NodeOptions) ([]store.File, Settings, error) {
 	if err := opts.Version.Check(); err != nil {
 		return nil, Settings{}, err
@@ -47,7 +60,6 @@ func render(config *Config, opts NodeOptions) ([]store.File, Settings, error) {
 	if config.defaultDriver && opts.CgroupDriver != "" {
 		document["cgroupDriver"] = opts.CgroupDriver
 	}
-	driver := document.Text("cgroupDriver")
 	patched, err := staticpod.ApplyPatches(opts.Patches, staticpod.KubeletConfiguration, document.JSON(), schema{})
 	if err != nil {
 		return nil, Settings{}, err
@@ -76,7 +88,7 @@ func render(config *Config, opts NodeOptions) ([]store.File, Settings, error) {
 		return nil, Settings{}, err
 	}
 
-	settings, err := settingsOf(typed, flags, !config.defaultDriver || typed.CgroupDriver != driver)
+	settings, err := settingsOf(typed, flags, !config.defaultDriver || patchesSetDriver(config, opts))
 	if err != nil {
 		return nil, Settings{}, err
 	}

@@ -23,6 +23,8 @@
 // the kubelet's files refer to each other by absolute path.
 package kubelet
 
+import "github.com/kubeboot/kubeboot/kubeconfig"
+
 // Where the kubelet's packaged systemd unit looks for its files.
 const (
 	// Dir holds the kubelet's configuration and state.
@@ -34,9 +36,9 @@ const (
 	// FlagsPath holds the node's flags.
 	FlagsPath = Dir + "/kubeadm-flags.env"
 	// KubeconfigPath holds the node's identity.
-	KubeconfigPath = "/etc/kubernetes/kubelet.conf"
+	KubeconfigPath = kubeconfig.DefaultDir + "/" + kubeconfig.KubeletFile
 	// BootstrapKubeconfigPath holds what a joiner asks for its identity with.
-	BootstrapKubeconfigPath = "/etc/kubernetes/bootstrap-kubelet.conf"
+	BootstrapKubeconfigPath = kubeconfig.DefaultDir + "/" + kubeconfig.BootstrapKubeletFile
 )
 
 // The defaults that options can change.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
+	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/upsert"
@@ -83,6 +84,6 @@ func APIServerRBAC(version release.Version) []upsert.Object {
 	if !version.KubeletClientHasOwnBinding() {
 		return nil
 	}
-	user := rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: "kube-apiserver-kubelet-client"}
+	user := rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.UserKind, Name: pki.KubeletClientUser}
 	return []upsert.Object{componentconfig.Bind(APIServerBinding, "system:kubelet-api-admin", user)}
 }
