@@ -128,7 +128,11 @@ func mergeEnv(env []corev1.EnvVar) []corev1.EnvVar {
 	}
 	var merged []corev1.EnvVar
 	for _, name := range slices.Sorted(maps.Keys(last)) {
-		merged = append(merged, *last[name].DeepCopy())
+		variable := last[name].DeepCopy()
+		if from := variable.ValueFrom; from != nil && from.FieldRef != nil {
+			from.FieldRef.APIVersion = cmp.Or(from.FieldRef.APIVersion, "v1") // kubeadm writes the default out
+		}
+		merged = append(merged, *variable)
 	}
 	return merged
 }

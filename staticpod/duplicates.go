@@ -70,16 +70,13 @@ func definitions(ctx context.Context, manifests store.Store) (map[podKey][]strin
 			continue
 		}
 		data, err := manifests.Read(ctx, name)
-		if err == nil {
-			data, err = text.Decode(data)
-		}
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, text.ErrTooLarge) {
 			continue
 		} else if err != nil {
 			return nil, fmt.Errorf("look for pods that are defined twice: %w", err)
 		}
 		var pod metav1.PartialObjectMetadata
-		if yaml.Unmarshal(data, &pod) == nil && pod.Kind == "Pod" && pod.Name != "" {
+		if data, err := text.Decode(data); err == nil && yaml.Unmarshal(data, &pod) == nil && pod.Kind == "Pod" && pod.Name != "" {
 			key := podKey{namespaceOf(pod.Namespace), pod.Name}
 			defined[key] = append(defined[key], name)
 		}

@@ -94,9 +94,8 @@ func initialCluster(name string, ownURLs []string, peers []Peer) (string, error)
 		} else if peer.Name == name {
 			return "", invalid("Etcd.InitialCluster", "the member at %s is called %q too; remove it, or name this node otherwise", peer.URL, name)
 		}
-		// etcd reads the list as a URL's query, in which these have a meaning.
-		if strings.ContainsAny(peer.Name, ",=&;%+") {
-			return "", invalid("etcd member name", "%.80q holds one of , = & ; %% +", peer.Name)
+		if strings.ContainsAny(peer.Name, ",=") {
+			return "", invalid("etcd member name", "%.80q holds a comma or an equals sign, which separate the members", peer.Name)
 		}
 		entries[i] = cmp.Or(peer.Name, fmt.Sprintf("unstarted-%d", i)) + "=" + strings.TrimSpace(peer.URL)
 	}
@@ -120,7 +119,7 @@ type serverURL struct {
 
 func parseURL(what, raw string) (serverURL, error) {
 	parsed, err := url.Parse(strings.TrimSpace(raw))
-	if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.User != nil || strings.ContainsAny(raw, ",&") {
+	if err != nil || parsed.Scheme != "http" && parsed.Scheme != "https" || parsed.User != nil || strings.Contains(raw, ",") {
 		// The URL is not quoted: it may hold a password.
 		return serverURL{}, invalid(what, "give one URL such as https://192.0.2.1:2379, with no user name")
 	}

@@ -17,16 +17,19 @@ import (
 	"github.com/kubeboot/kubeboot/internal/yamldoc"
 )
 
-// Target is what a patch applies to: a [Component], or one of the two below.
+// Target is what a patch applies to: a [Component], or one of those below.
 type Target = Component
 
 // The targets that are not static pods.
 const (
 	KubeletConfiguration Target = "kubeletconfiguration"
 	CoreDNSDeployment    Target = "corednsdeployment"
+	KubeProxyDaemonSet   Target = "kubeproxydaemonset"
 )
 
-func targets() []Target { return append(Components(), KubeletConfiguration, CoreDNSDeployment) }
+func targets() []Target {
+	return append(Components(), KubeletConfiguration, CoreDNSDeployment, KubeProxyDaemonSet)
+}
 
 // PatchType is one of the formats that "kubectl patch" takes.
 type PatchType string

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"unicode/utf8"
 
 	"gopkg.in/yaml.v3"
 	kjson "sigs.k8s.io/json"
@@ -35,8 +36,8 @@ func Split(data []byte) ([]Document, error) {
 	if err != nil {
 		return nil, err
 	}
-	if bytes.IndexByte(data, 0) >= 0 {
-		return nil, errors.New("the file holds NUL bytes, as UTF-16 without a byte order mark does; save it as UTF-8")
+	if err := checkText(data); err != nil {
+		return nil, err
 	}
 	if json.Valid(data) {
 		data = jsonAsYAML(data)
@@ -66,6 +67,17 @@ func Split(data []byte) ([]Document, error) {
 			documents = append(documents, Document{JSON: encoded, Line: node.Line})
 		}
 	}
+}
+
+// checkText gives the line of a bad byte, which the YAML parser does not.
+func checkText(data []byte) error {
+	number := 0
+	for line := range bytes.Lines(data) {
+		if number++; !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8", number)
+		}
+	}
+	return nil
 }
 
 // One is [Split] for a file that must hold exactly one document.
