@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"strings"
 	"unicode"
 
@@ -52,6 +51,8 @@ func (e *ProbeError) Unwrap() error { return e.Err }
 // connection of its own, so a Condition needs no closing.
 func getOK(dial endpoint.Dialer, address string, header http.Header, config *tls.Config) Condition {
 	return func(ctx context.Context) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 		if err != nil {
 			return Fatal(err)
@@ -79,20 +80,25 @@ func getOK(dial endpoint.Dialer, address string, header http.Header, config *tls
 // accepts holds when address takes a connection.
 func accepts(dial endpoint.Dialer, address string) Condition {
 	return func(ctx context.Context) error {
-		conn, err := connect(ctx, dial, address)
-		if err != nil {
-			return &ProbeError{URL: (&url.URL{Scheme: "tcp", Host: address}).String(), Err: err}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		if _, err := connect(ctx, dial, address); err != nil {
+			return &ProbeError{URL: "tcp://" + address, Err: err}
 		}
-		_ = conn.Close()
 		return nil
 	}
 }
 
+// connect returns a connection that is closed when ctx ends, however stuck its peer is.
 func connect(ctx context.Context, dial endpoint.Dialer, address string) (net.Conn, error) {
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
 	}
-	return dial(ctx, "tcp", address)
+	conn, err := dial(ctx, "tcp", address)
+	if err == nil {
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+	}
+	return conn, err
 }
 
 // excerpt makes one short printable line of a health reply.
