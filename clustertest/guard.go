@@ -11,6 +11,7 @@ import (
 type guard struct {
 	shell *exec.Cmd
 	pipe  *os.File
+	ended chan error
 }
 
 func startGuard(script string, args ...string) (*guard, error) {
@@ -30,14 +31,21 @@ func startGuard(script string, args ...string) (*guard, error) {
 		writer.Close()
 		return nil, fmt.Errorf("start the shell that cleans up: %w", err)
 	}
-	return &guard{shell, writer}, nil
+	g := &guard{shell, writer, make(chan error, 1)}
+	// This also keeps the pipe from the garbage collector, which would close it.
+	go func() {
+		err := shell.Wait()
+		g.trip()
+		g.ended <- err
+	}()
+	return g, nil
 }
 
 // trip lets the script run.
 func (g *guard) trip() { _ = g.pipe.Close() }
 
-// finish lets the script run, and waits for it.
+// finish lets the script run, and waits for it. Call it once.
 func (g *guard) finish() error {
 	g.trip()
-	return g.shell.Wait()
+	return <-g.ended
 }

@@ -155,6 +155,9 @@ func (o Options) podOptions(dir string, on listeners) staticpod.Options {
 		ControllerManager: with(staticpod.ControllerManager, address, port(on.controllerManager), alone,
 			// It creates this folder, which is below /usr by default.
 			staticpod.Arg{Name: "flex-volume-plugin-dir", Value: path.Join(dir, "flexvolume")},
+			// Its own rate limit would spread the start of its controllers over seconds.
+			staticpod.Arg{Name: "kube-api-qps", Value: "1000"},
+			staticpod.Arg{Name: "kube-api-burst", Value: "1000"},
 		),
 		Scheduler: with(staticpod.Scheduler, address, port(on.scheduler), alone),
 	}

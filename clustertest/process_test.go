@@ -9,10 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -89,6 +91,17 @@ func TestPodsThatNeedAKubeletAreRefused(t *testing.T) {
 		_, err := clustertest.Run(t.Context(), programs, pod, clustertest.RunOptions{})
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestTempDirOutlivesAGarbageCollection(t *testing.T) {
+	t.Setenv("TMPDIR", t.TempDir())
+	dir, _, err := clustertest.TempDir()
+	require.NoError(t, err)
+	assert.Never(t, func() bool {
+		runtime.GC()
+		_, err := os.Stat(dir)
+		return err != nil
+	}, 300*time.Millisecond, 10*time.Millisecond)
 }
 
 const portsEach = 400

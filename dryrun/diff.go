@@ -14,11 +14,11 @@ import (
 )
 
 // diff returns the hunks between two contents that differ, with secrets hidden.
-func diff(name string, before, after []byte) string {
-	var r redactor
-	old := r.file(name, before)
+func diff(before, after []byte, redact func(*redactor, []byte) string) string {
+	r := &redactor{}
+	old := redact(r, before)
 	r.markChanges = len(before) > 0
-	unified := udiff.Unified("", "", old, r.file(name, after))
+	unified := udiff.Unified("", "", old, redact(r, after))
 	if _, hunks, found := strings.Cut(unified, "@@"); found {
 		return "@@" + hunks
 	}
@@ -44,7 +44,7 @@ func (s *server) changes() []ObjectChange {
 		case r.now == nil:
 			o, action = r.before, store.Deleted
 		}
-		changes = append(changes, ObjectChange{o.GetAPIVersion(), o.GetKind(), o.GetNamespace(), o.GetName(), action, diff("", before, after)})
+		changes = append(changes, ObjectChange{o.GetAPIVersion(), o.GetKind(), o.GetNamespace(), o.GetName(), action, diff(before, after, (*redactor).manifest)})
 	}
 	return changes
 }

@@ -69,7 +69,8 @@ func (p *Plan) AddFiles(ctx context.Context, files *store.Overlay) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, edit := range edits {
-		p.Files = append(p.Files, FileChange{edit.Name, files.Locate(edit.Name), edit.Action, edit.Mode, diff(edit.Name, edit.Before, edit.After)})
+		hunks := diff(edit.Before, edit.After, func(r *redactor, content []byte) string { return r.file(edit.Name, content) })
+		p.Files = append(p.Files, FileChange{edit.Name, files.Locate(edit.Name), edit.Action, edit.Mode, hunks})
 	}
 	return nil
 }

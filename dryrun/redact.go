@@ -33,7 +33,7 @@ var (
 	certificate = regexp.MustCompile(`-----BEGIN CERTIFICATE-----[\w+/=\s]*-----END CERTIFICATE-----`)
 	base64Run   = regexp.MustCompile(`[A-Za-z0-9+/]{30,}={0,2}`)
 	// A key that is cut short is hidden to the end of the text.
-	privateKey = regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----.*?(?:-----END [A-Z0-9 ]*PRIVATE KEY-----|$))`)
+	privateKey = regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----.*?(?:-----END[A-Z0-9\s]*PRIVATE\s+KEY-----|$))`)
 	// In each of these, the one group is the secret.
 	secretPatterns = []*regexp.Regexp{
 		privateKey,
@@ -78,6 +78,14 @@ func (r *redactor) file(name string, content []byte) string {
 		return r.hide(string(content)) + "\n"
 	}
 	return strings.TrimSuffix(r.text(strings.ReplaceAll(string(decoded), "\r\n", "\n")), "\n") + "\n"
+}
+
+// manifest is [redactor.file] for an API object's YAML.
+func (r *redactor) manifest(content []byte) string {
+	if redacted, ok := r.documents(string(content)); ok {
+		return redacted
+	}
+	return r.file("", content)
 }
 
 func isText(data []byte) bool {
