@@ -55,7 +55,7 @@ func Fetch(ctx context.Context, server endpoint.Endpoint, t token.Token, opts Op
 		return nil, err
 	}
 	network := network{opts.Dial, opts.Proxy}
-	// Nothing is sent on this connection, and what it returns is checked below.
+	// No credential is sent on this connection, and what it returns is checked below.
 	unverified := network.client(&tls.Config{InsecureSkipVerify: true})
 	defer unverified.CloseIdleConnections()
 
