@@ -85,7 +85,10 @@ func (d decoder) parsed(at field, value any, into reflect.Value) bool {
 	case *time.Time:
 		parseInto(d, at, value, target, parseTime)
 	case *time.Duration:
-		parseInto(d, at, value, target, parsePeriod)
+		// kubeadm config migrate writes 0s for a time-out that it has no value for.
+		if isTimeout := strings.Contains(string(at), ".timeouts."); !isTimeout || value != "0s" {
+			parseInto(d, at, value, target, parsePeriod)
+		}
 	case **time.Duration:
 		parseInto(d, at, value, target, parseTTL)
 	case json.Unmarshaler:

@@ -161,13 +161,23 @@ func (c *ClusterConfiguration) setDefaults(version release.Version) {
 	fill(&c.CertificateValidityPeriod, year)
 	fill(&c.CACertificateValidityPeriod, 10*year)
 	cleanNames(c.APIServer.CertSANs)
+	setEnvDefaults(slices.Concat(c.APIServer.ExtraEnvs, c.ControllerManager.ExtraEnvs, c.Scheduler.ExtraEnvs))
 	if c.Etcd.External == nil {
 		fill(&c.Etcd.Local, &LocalEtcd{})
 	}
 	if local := c.Etcd.Local; local != nil {
 		fill(&local.DataDir, staticpod.DefaultEtcdDataDir)
+		setEnvDefaults(local.ExtraEnvs)
 		cleanNames(local.ServerCertSANs)
 		cleanNames(local.PeerCertSANs)
+	}
+}
+
+func setEnvDefaults(variables []corev1.EnvVar) {
+	for _, variable := range variables {
+		if from := variable.ValueFrom; from != nil && from.FieldRef != nil {
+			fill(&from.FieldRef.APIVersion, "v1")
+		}
 	}
 }
 

@@ -17,10 +17,9 @@ func (c *Config) Discovery() Discovery {
 	return join.Discovery
 }
 
-// Options returns the options for discovery.Fetch. As in kubeadm, pins that are
-// given are checked even beside UnsafeSkipCAVerification.
+// Options returns the options for discovery.Fetch.
 func (d *BootstrapTokenDiscovery) Options() discovery.Options {
-	return discovery.Options{Pins: clone(d.CACertHashes), UnsafeSkipPins: d.UnsafeSkipCAVerification && len(d.CACertHashes) == 0}
+	return discovery.Options{Pins: clone(d.CACertHashes), UnsafeSkipPins: d.UnsafeSkipCAVerification}
 }
 
 // FileOptions returns the options for discovery.FromFile and FromURL.

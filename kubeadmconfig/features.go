@@ -80,6 +80,8 @@ func (v validator) featureGates(at field, given map[string]bool, version release
 			v.add(at, "not supported: the control plane runs as root; remove it, or set a securityContext with patches")
 		case v.cfg.joining():
 			// The cluster runs with the other gates already, whichever they are.
+		case !known && version.Warning() != "":
+			// A release newer than any known may have gates of its own.
 		case !known:
 			v.add(at, "not a feature gate of kubeadm (a component's gates go in its extraArgs)%s", suggest(name, maps.Keys(gates)))
 		case name == learnerGate && !on:

@@ -41,7 +41,7 @@ func TestAnyValueStaysOneValueThroughARoundTrip(t *testing.T) {
 	for range 300 {
 		cfg := &kubeadmconfig.Config{
 			Init: &kubeadmconfig.InitConfiguration{
-				BootstrapTokens: []kubeadmconfig.BootstrapToken{{Token: token.Generate(), Description: text(), TTL: new(time.Duration(random.Int64()))}},
+				BootstrapTokens: []kubeadmconfig.BootstrapToken{{Token: token.Generate(), Description: text(), TTL: new(time.Duration(random.Int64()))}, {Expires: time.Unix(random.Int64N(1<<33), 0).UTC()}},
 				CertificateKey:  certshare.GenerateKey(),
 				LocalAPIEndpoint: kubeadmconfig.APIEndpoint{
 					AdvertiseAddress: netip.AddrFrom16([16]byte{0xfd, 7: byte(random.Uint32()), 15: byte(random.Uint32())}),

@@ -102,7 +102,7 @@ func TestAmbiguousFilesAreRefusedWithCauseAndPlace(t *testing.T) {
 		"new field":         {v3("Cluster", "encryptionAlgorithm: RSA-4096"), "encryptionAlgorithm: unknown field in v1beta3"},
 		"moved field":       {v4("Cluster", "apiServer: {timeoutForControlPlane: 1m}"), "timeoutForControlPlane: unknown field"},
 		"empty entry":       {v4("Init", "bootstrapTokens:", "-"), "bootstrapTokens[0]: the entry is empty"},
-		"zero time-out":     {v4("Init", "timeouts: {discovery: 0s}"), "timeouts.discovery: must be longer than zero"},
+		"zero lifetime":     {v4("Cluster", "certificateValidityPeriod: 0s"), "certificateValidityPeriod: must be longer than zero"},
 		"two time-outs": {
 			v4("Init", "timeouts: {controlPlaneComponentHealthCheck: 1m}") + v3("Cluster", "apiServer: {timeoutForControlPlane: 2m}"),
 			"differs from InitConfiguration.timeouts",
@@ -147,6 +147,11 @@ func TestV1beta3IsConverted(t *testing.T) {
 
 	alone := ready(t, v3("Cluster", "apiServer: {timeoutForControlPlane: 7m}"))
 	assert.Equal(t, 7*time.Minute, alone.Timeouts().ControlPlaneComponentHealthCheck)
+}
+
+func TestAZeroTimeoutFromKubeadmsMigrationIsTheDefault(t *testing.T) {
+	cfg := ready(t, v4("Init", "timeouts: {controlPlaneComponentHealthCheck: 0s}"))
+	assert.Equal(t, 4*time.Minute, cfg.Timeouts().ControlPlaneComponentHealthCheck)
 }
 
 func TestEndpointWithNoPortTakesTheBindPort(t *testing.T) {

@@ -33,7 +33,7 @@ type BootstrapToken struct {
 	Description string      `json:"description,omitempty"`
 	// TTL is 24 hours if nil. A TTL of zero never expires.
 	TTL *time.Duration `json:"ttl,omitempty"`
-	// Expires is an alternative to TTL.
+	// Expires is an alternative to TTL. kubeadm itself refuses a file that sets it.
 	Expires time.Time `json:"expires,omitzero"`
 	Usages  []string  `json:"usages,omitempty"`
 	Groups  []string  `json:"groups,omitempty"`

@@ -87,7 +87,7 @@ func TestOrdinaryFormsAreAccepted(t *testing.T) {
 		v4("Init", "bootstrapTokens: [{usages: [signing]}, {}, {}]", "localAPIEndpoint: {advertiseAddress: 127.0.0.1}"),
 		v4("Init", "nodeRegistration: {kubeletExtraArgs: [{name: eviction-hard, value: 'memory.available<5%'}]}"),
 		v4("Cluster", "kubernetesVersion: stable-1.34", "featureGates: {RootlessControlPlane: false}"),
-		v4("Cluster", "kubernetesVersion: v1.40.0") + kubeletDoc("notYetInvented: true"),
+		v4("Cluster", "kubernetesVersion: v1.40.0", "featureGates: {NotYetInvented: true}") + kubeletDoc("notYetInvented: true"),
 		v4("Cluster", "networking: {podSubnet: 10.0.0.0/25}", "controllerManager: {extraArgs: [{name: node-cidr-mask-size, value: '27'}]}"),
 		v4("Cluster", "networking: {podSubnet: 10.0.0.0/25}", "controllerManager: {extraArgs: [{name: allocate-node-cidrs, value: 'false'}]}"),
 		v4("Cluster", "etcd: {external: {endpoints: ['http://192.0.2.5:2379']}}", "imageRepository: '[2001:db8::1]:5000/k8s'"),

@@ -7,7 +7,7 @@ bootstrapTokens:
     usages: [authentication, signing]
     groups: ["system:bootstrappers:rack-1"]
   - token: ghijkl.0123456789abcdef
-    expires: "2040-01-02T03:04:05Z"
+    ttl: 0s
 dryRun: true
 nodeRegistration:
   name: cp-1
