@@ -26,7 +26,7 @@ func TestSpellingsOfOneEndpointAreEqual(t *testing.T) {
 			got, err := endpoint.Parse(spelling)
 			require.NoError(t, err)
 			assert.Equal(t, want, got.String())
-			assert.True(t, got == endpoint.MustParse(want), spelling)
+			assert.Equal(t, endpoint.MustParse(want), got, spelling)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package etcd_test
 import (
 	"context"
 	"crypto/tls"
+	"flag"
 	"fmt"
 	"net"
 	"net/netip"
@@ -32,7 +33,13 @@ import (
 	"github.com/kubeboot/kubeboot/wait"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// The tests mostly sit out etcd's five-second rule, so more can run than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // The Kubernetes releases that bring each etcd.
 const etcd35, etcd36 = "v1.31.4", "v1.34.3"
