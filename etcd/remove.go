@@ -44,6 +44,7 @@ type removal struct {
 	peer      memberURL
 	change    store.Change
 	lostSince time.Time
+	doubted   bool
 	handovers int
 	proposals int
 }
@@ -84,8 +85,13 @@ func (r *removal) removeVoter(ctx context.Context, list roster, member Member) e
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if count := rest.tally(); count.Healthy < count.Needed {
+	count, doubted := rest.tally(), r.doubted
+	switch r.doubted = count.Healthy < count.Needed; {
+	case r.doubted && doubted:
 		return count
+	case r.doubted:
+		// An election, or another removal since the list was read, looks the same.
+		return retry.Again(count)
 	}
 	healthy := slices.DeleteFunc(rest.Members, func(m MemberHealth) bool { return m.Err != nil })
 	if healthy[0].leaderID == member.ID && r.handovers < maxHandovers {
