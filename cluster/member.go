@@ -1,0 +1,74 @@
+package cluster
+
+import (
+	"context"
+	"path"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/kubeboot/kubeboot/staticpod"
+)
+
+// memberOf reads a member off its pod. It returns nil for any other component.
+func memberOf(pod *corev1.Pod) *etcdRecord {
+	if pod == nil || pod.Name != string(staticpod.Etcd) {
+		return nil
+	}
+	args := staticpod.ArgsOf(pod)
+	flag := func(name string) string {
+		value, _ := args.Get(name)
+		return value
+	}
+	member := &etcdRecord{DataDir: onNode(pod, flag("data-dir")), WALDir: onNode(pod, flag("wal-dir"))}
+	member.PeerURL, _, _ = strings.Cut(flag("initial-advertise-peer-urls"), ",")
+	if ca := onNode(pod, flag("trusted-ca-file")); ca != "" {
+		member.PKIDir = path.Dir(path.Dir(ca))
+	}
+	if urls := flag("advertise-client-urls"); urls != "" {
+		member.Endpoints = strings.Split(urls, ",")
+	}
+	return member
+}
+
+// onNode returns where the node keeps a path in a pod, or "" if no volume of
+// the node holds it.
+func onNode(pod *corev1.Pod, inside string) (found string) {
+	if inside == "" {
+		return ""
+	}
+	hostPaths := map[string]string{}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.HostPath != nil {
+			hostPaths[volume.Name] = volume.HostPath.Path
+		}
+	}
+	longest := -1
+	for _, container := range pod.Spec.Containers {
+		for _, mount := range container.VolumeMounts {
+			rest, within := strings.CutPrefix(path.Clean(inside)+"/", path.Clean(mount.MountPath)+"/")
+			if host := hostPaths[mount.Name]; within && host != "" && len(mount.MountPath) > longest {
+				found, longest = path.Join(host, mount.SubPath, rest), len(mount.MountPath)
+			}
+		}
+	}
+	return found
+}
+
+// localMember returns the node's etcd member, or nil if it runs none.
+func (n *Node) localMember(ctx context.Context) (*etcdRecord, error) {
+	pod, err := n.manifest(ctx, staticpod.Etcd)
+	return memberOf(pod), err
+}
+
+// memberDir is all of the data directory that is etcd's.
+func (m *etcdRecord) memberDir() string { return m.DataDir + "/member" }
+
+// hasEtcdData errs on the side of yes, since no may mean deleting or replacing.
+func (n *Node) hasEtcdData(ctx context.Context, member *etcdRecord) bool {
+	if member.DataDir == "" {
+		return true
+	}
+	entries, err := n.Host.Files.List(ctx, member.memberDir())
+	return err != nil || len(entries) > 0
+}

@@ -1,0 +1,128 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/kubeboot/kubeboot/etcd"
+	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/store"
+	"github.com/kubeboot/kubeboot/wait"
+)
+
+// ErrStaleEtcdData reports a joining node with the data of a member that the cluster does not have.
+var ErrStaleEtcdData = errors.New("this node has etcd data and is no member of the cluster; reset it, or move the data away")
+
+func (n *Node) connectEtcd(ctx context.Context, pki store.Store, opts etcd.Options) (Etcd, error) {
+	opts.Dial = n.Host.Dial
+	opts.OnWait = func(reason error) { n.waitingFor("waiting: " + reason.Error()) }
+	client, err := n.Host.ConnectEtcd(ctx, pki, opts)
+	if err != nil {
+		return nil, err
+	}
+	n.closeLater(client)
+	return client, nil
+}
+
+func joinEtcd(evictStuckLearner bool) stepFunc {
+	return func(ctx context.Context, n *Node) error {
+		opts, err := n.podOptions(ctx)
+		if err != nil {
+			return err
+		}
+		alone, err := staticpod.Build(opts, staticpod.Etcd)
+		if err != nil {
+			return err
+		}
+		member := memberOf(alone[0])
+		name, _ := staticpod.ArgsOf(alone[0]).Get("name")
+
+		// A learner blocks every other join, so none is added for a kubelet that cannot start it.
+		if err := n.waitForHealthyKubelet(ctx); err != nil {
+			return err
+		}
+		client, err := n.reachEtcd(ctx, member, evictStuckLearner)
+		if err != nil {
+			return err
+		}
+		if err := n.remember(ctx, func(r *record) { r.Etcd = member }); err != nil {
+			return err
+		}
+		var change store.Change
+		opts.Etcd.InitialCluster, change, err = client.AddLearner(ctx, name, member.PeerURL)
+		if err := n.didOne(change, err); err != nil {
+			return err
+		}
+		// Once etcd has data it ignores the initial cluster, and a new one would only restart it.
+		if current, _ := n.manifest(ctx, staticpod.Etcd); current == nil || !n.hasEtcdData(ctx, member) {
+			pods, err := staticpod.Build(opts, staticpod.Etcd)
+			if err == nil {
+				err = n.writeManifests(ctx, pods...)
+			}
+			if err != nil {
+				return errors.Join(err, n.withdrawLearner(ctx, client, member))
+			}
+		}
+		// A dry run promotes too, so this is no Node.Wait.
+		err = wait.Race(ctx, func(ctx context.Context) error { return n.didOne(client.Promote(ctx, member.PeerURL)) }, n.watch)
+		if err != nil && ctx.Err() == nil {
+			return errors.Join(err, n.withdrawLearner(ctx, client, member))
+		}
+		return err
+	}
+}
+
+// reachEtcd connects to the cluster's members, and refuses to go on if what
+// they know of this node and what is on its disk disagree.
+func (n *Node) reachEtcd(ctx context.Context, member *etcdRecord, evictStuckLearner bool) (Etcd, error) {
+	api, err := n.Client(ctx)
+	if err != nil {
+		return nil, err
+	}
+	timeout := n.Config.Timeouts().EtcdAPICall
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	n.waitingFor("looking for the etcd members")
+	if member.Endpoints, err = etcd.Endpoints(ctx, api); err != nil {
+		return nil, err
+	}
+	client, err := n.connectEtcd(ctx, n.PKI(), etcd.Options{Endpoints: member.Endpoints, EvictStuckLearner: evictStuckLearner})
+	if err != nil {
+		return nil, err
+	}
+	members, err := client.Members(ctx)
+	if err != nil {
+		return nil, err
+	}
+	own, known := findMember(members, member.PeerURL)
+	switch hasData := n.hasEtcdData(ctx, member); {
+	case hasData && !known:
+		return nil, fmt.Errorf("%s: %w", member.memberDir(), ErrStaleEtcdData)
+	case !hasData && own.Started():
+		return nil, fmt.Errorf("%w, and the cluster still has it as member %s: remove that member, and join again", ErrEtcdDataMissing, own)
+	}
+	return client, nil
+}
+
+func findMember(members []etcd.Member, peerURL string) (etcd.Member, bool) {
+	i := slices.IndexFunc(members, func(m etcd.Member) bool { return m.HasPeerURL(peerURL) })
+	if i < 0 {
+		return etcd.Member{}, false
+	}
+	return members[i], true
+}
+
+// withdrawLearner takes back a learner that never started, so that it blocks
+// no other node, and with it the manifest that names it.
+func (n *Node) withdrawLearner(ctx context.Context, client Etcd, member *etcdRecord) error {
+	members, err := client.Members(ctx)
+	if own, _ := findMember(members, member.PeerURL); err != nil || own.Started() || n.hasEtcdData(ctx, member) {
+		return err
+	}
+	if err := n.didOne(client.Remove(ctx, member.PeerURL)); err != nil {
+		return err
+	}
+	return n.removeFiles(ctx, staticpod.DefaultManifestsDir, staticpod.Etcd.FileName())
+}

@@ -1,0 +1,111 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/kubeboot/kubeboot/kubelet"
+	"github.com/kubeboot/kubeboot/preflight"
+	"github.com/kubeboot/kubeboot/staticpod"
+)
+
+// Check adds checks of your own to the preflight step. They are reported, and
+// can be ignored, as the others are.
+func (p Plan) Check(checks ...preflight.Check) Plan {
+	p.checks = slices.Concat(p.checks, checks)
+	return p
+}
+
+func runPreflight(ctx context.Context, n *Node) error {
+	opts, err := n.preflightOptions(ctx)
+	if err != nil {
+		return err
+	}
+	checks := preflight.Worker
+	if n.Config.IsControlPlane() {
+		checks = preflight.ControlPlane
+	}
+	if err := n.runChecks(ctx, slices.Concat(checks(n.Host.Machine, opts), n.plan.checks)...); err != nil {
+		return err
+	}
+
+	images, err := n.Config.ImageList()
+	if err != nil {
+		return err
+	}
+	pull := n.Config.PullOptions()
+	pull.Progress = func(p preflight.Pull) {
+		if p.State != preflight.Present {
+			n.Progress("%s", p)
+		}
+	}
+	n.waitingFor("pulling images")
+	n.note("the checks pass, and %d images are in place", len(images))
+	return n.runChecks(ctx, preflight.ImagePull(opts.Runtime, images, pull))
+}
+
+func (n *Node) runChecks(ctx context.Context, checks ...preflight.Check) error {
+	warnings, err := preflight.Run(ctx, checks, n.Config.Registration().IgnorePreflightErrors...)
+	for _, warning := range warnings {
+		n.Warn("%s", warning)
+	}
+	return err
+}
+
+func (n *Node) preflightOptions(ctx context.Context) (preflight.Options, error) {
+	opts := n.Config.PreflightOptions()
+	config, node, err := n.kubeletSetup(ctx)
+	if err != nil {
+		return opts, err
+	}
+	settings, err := kubelet.Effective(config, node)
+	if err != nil {
+		return opts, err
+	}
+	var cgroups struct {
+		FailCgroupV1 *bool `json:"failCgroupV1"`
+	}
+	files, err := kubelet.Files(config, node)
+	if err == nil {
+		err = yaml.Unmarshal(files[len(files)-1].Data, &cgroups)
+	}
+	if err != nil {
+		return opts, err
+	}
+	opts.Kubelet = preflight.KubeletOptions{
+		CgroupDriver:  settings.CgroupDriver,
+		AllowSwap:     !settings.FailSwapOn,
+		AllowCgroupV1: cgroups.FailCgroupV1 != nil && !*cgroups.FailCgroupV1,
+		Port:          settings.Port,
+	}
+	for _, variable := range slices.Concat(n.Host.ProxyEnv, n.Config.Cluster.APIServer.ExtraEnvs) {
+		opts.PassedOn = append(opts.PassedOn, variable.Name)
+	}
+	opts.Own = n.leftovers(ctx)
+	opts.Runtime, err = n.Runtime()
+	return opts, err
+}
+
+// leftovers returns what an earlier run put on the node. Before the first step,
+// the node was found to belong to no other cluster.
+func (n *Node) leftovers(ctx context.Context) preflight.Own {
+	own := preflight.Own{All: n.finished || n.record.Settings != nil}
+	if n.Config.Join != nil {
+		own.Paths = []string{n.Config.Join.CACertPath, n.Config.CertificatesDir(), kubelet.KubeconfigPath, kubelet.BootstrapKubeconfigPath}
+		if n.record.Flow == joinFlow {
+			own.Paths = append(own.Paths, staticpod.DefaultManifestsDir)
+		}
+		return own
+	}
+	// Manifests come after the CA. With it, they are from a run that got that far.
+	if !n.exists(ctx, n.Config.CertificatesDir()+"/ca.crt") {
+		return own
+	}
+	own.Paths = []string{staticpod.DefaultManifestsDir}
+	if pod, _ := n.manifest(ctx, staticpod.APIServer); pod != nil && n.exists(ctx, kubelet.ConfigPath) {
+		own.All = true // and a kubelet may have started them
+	}
+	return own
+}
