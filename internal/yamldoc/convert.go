@@ -123,6 +123,10 @@ func merge(fields map[string]any, value any) bool {
 
 func (c *converter) scalar(node *yaml.Node) (any, error) {
 	if node.Style == 0 {
+		// Pasted from a web page, "key: value" would be read as one word.
+		if strings.Contains(node.Value, ":\u00a0") || strings.HasPrefix(node.Value, "\u00a0") {
+			return nil, c.fail(node, "a non-breaking space stands where a plain one belongs")
+		}
 		switch node.Value {
 		case "y", "Y", "yes", "Yes", "YES", "on", "On", "ON":
 			return true, nil

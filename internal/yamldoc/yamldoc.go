@@ -50,7 +50,7 @@ func Split(data []byte) ([]Document, error) {
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return documents, nil
 		} else if err != nil {
-			return nil, err
+			return nil, explain(err, data)
 		}
 		for _, node := range root.Content {
 			value, err := c.value(node)
@@ -78,6 +78,26 @@ func checkText(data []byte) error {
 		}
 	}
 	return nil
+}
+
+var pastingSlips = []struct {
+	pattern *regexp.Regexp
+	remedy  string
+}{
+	{regexp.MustCompile("(?m)^```"), "is a Markdown fence; remove it"},
+	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab; use spaces"},
+	{regexp.MustCompile(`(?m)(^[ -]*|:)\x{a0}`), "has a non-breaking space; use a plain one"},
+	{regexp.MustCompile(`(?m)^\s*//`), "is a // comment; start it with #"},
+}
+
+// explain adds a likely cause to a syntax error, which seldom names one.
+func explain(err error, data []byte) error {
+	for _, slip := range pastingSlips {
+		if at := slip.pattern.FindIndex(data); at != nil {
+			return fmt.Errorf("%w (line %d %s)", err, 1+bytes.Count(data[:at[1]], []byte("\n")), slip.remedy)
+		}
+	}
+	return err
 }
 
 // One is [Split] for a file that must hold exactly one document.
