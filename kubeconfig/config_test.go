@@ -108,7 +108,7 @@ func TestAmbiguousKubeconfigsNameTheCauseAndNoSecret(t *testing.T) {
 		edit("cluster: c,", "cluster: d,"):                              `names cluster "d"`,
 		edit("user: u,", "user: v,"):                                    `names user "v"`,
 		edit("https://192.0.2.10:6443", ""):                             "has no server",
-		edit("token: hunter2", "client-key-data: hunter2!"):             "base64",
+		edit("token: hunter2", "client-key-data: hunter2!"):             "users[0].user.client-key-data: illegal base64",
 		edit("token: hunter2", "client-key-data: aGk=, client-key: k"):  "both client-key and client-key-data",
 		good + "---\n" + good:                                           "document",
 		"apiVersion: v1\nkind: Pod\nspec: {}":                           `"Pod"`,
