@@ -127,9 +127,9 @@ func TestAnAbsentFolderOfPatchesIsAnErrorAndAnEmptyOneIsNot(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, patches)
 
-	_, err = staticpod.LoadPatches(t.Context(), store.Sub(store.Dir(dir), "pacthes"))
+	_, err = staticpod.LoadPatches(t.Context(), store.Sub(store.Dir(dir), "absent"))
 	assert.ErrorIs(t, err, fs.ErrNotExist)
-	assert.ErrorContains(t, err, filepath.Join(dir, "pacthes"))
+	assert.ErrorContains(t, err, filepath.Join(dir, "absent"))
 }
 
 func TestFieldsThatTheDocumentCameWithAreKept(t *testing.T) {
