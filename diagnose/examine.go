@@ -92,5 +92,10 @@ func (l *look) examine(ctx context.Context) Findings {
 		}
 		found = append(found, route)
 	}
+	if len(found) == 0 && slices.ContainsFunc(clients, client.bootstrap) {
+		return Findings{newFinding(KubeletNotAdmitted, "kubelet",
+			`if it has just started, wait; otherwise see with "kubectl get csr" that its request is approved, and that something signs it`,
+			"it reaches the API server, and has no client certificate yet", lastComplaint(l.kubeletLog(), "certificate"))}
+	}
 	return found
 }

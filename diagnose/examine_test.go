@@ -59,7 +59,7 @@ func (n *node) serve(address string, handler http.HandlerFunc, pair ...tls.Certi
 
 func answer(code int, body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Authorization") != "" {
+		if r.Header.Get("Authorization") == "Bearer "+refusedToken {
 			w.WriteHeader(http.StatusUnauthorized)
 			return
 		}
@@ -220,9 +220,13 @@ func TestExamine(t *testing.T) {
 		{"a proxy that works", func(n *node) { n.env["HTTPS_PROXY"] = "proxy:3128"; n.serve("proxy:3128", n.tunnel) }, "", ""},
 		{"a token that is refused", func(n *node) {
 			n.becomeWorker()
-			n.remove("/etc/kubernetes/kubelet.conf")
+			n.write("/etc/kubernetes/kubelet.conf", strings.Replace(string(n.read("/etc/kubernetes/kubelet.conf")), "token: t", "client-certificate: /not-yet.pem", 1))
 			n.kubeconfig("bootstrap-kubelet.conf", server, "ca", refusedToken)
 		}, "TokenUnknown", ""},
+		{"a request for a certificate that nothing signs", func(n *node) {
+			n.remove("/etc/kubernetes/kubelet.conf")
+			n.kubeconfig("bootstrap-kubelet.conf", server, "ca", "t")
+		}, "KubeletNotAdmitted", ""},
 		{"a token that is no longer needed", func(n *node) { n.kubeconfig("bootstrap-kubelet.conf", server, "ca", refusedToken) }, "", ""},
 	} {
 		t.Run(c.name, func(t *testing.T) {

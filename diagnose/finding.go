@@ -35,6 +35,7 @@ const (
 	KubeletStopped       Cause = "KubeletStopped"
 	KubeletExits         Cause = "KubeletExits"
 	KubeletUnhealthy     Cause = "KubeletUnhealthy"
+	KubeletNotAdmitted   Cause = "KubeletNotAdmitted"
 	CgroupDriverMismatch Cause = "CgroupDriverMismatch"
 	ImageMissing         Cause = "ImageMissing"
 	DuplicateManifest    Cause = "DuplicateManifest"

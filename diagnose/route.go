@@ -32,6 +32,9 @@ type client struct {
 	config     *rest.Config
 }
 
+// bootstrap reports whether this is what a kubelet with no certificate uses to ask for one.
+func (c client) bootstrap() bool { return path.Base(c.file) == kubeconfig.BootstrapKubeletFile }
+
 // readClients reads the kubeconfigs that the node has.
 func (l *look) readClients(ctx context.Context) (clients []client, invalid Findings) {
 	for _, name := range []string{
@@ -46,8 +49,11 @@ func (l *look) readClients(ctx context.Context) (clients []client, invalid Findi
 		}
 		if err != nil {
 			invalid = append(invalid, fileInvalid(file, err))
-		} else {
-			clients = append(clients, c)
+			continue
+		}
+		// The kubelet writes its kubeconfig before it has the certificate that this names.
+		if clients = append(clients, c); c.bootstrap() {
+			invalid = nil
 		}
 	}
 	return clients, invalid
@@ -112,7 +118,7 @@ func (l *look) tryRoute(ctx context.Context, c client) Findings {
 		}
 	}
 	token := ""
-	if path.Base(c.file) == kubeconfig.BootstrapKubeletFile {
+	if c.bootstrap() {
 		token = c.config.BearerToken
 	}
 	code, err := l.request(ctx, c, nil, token)

@@ -23,7 +23,7 @@ import (
 	"github.com/kubeboot/kubeboot/internal/retry"
 )
 
-// IgnoreAll, given to [Run] as a name, turns every failure into a warning.
+// IgnoreAll is the name that, given to [Run], turns every failure into a warning.
 const IgnoreAll = "all"
 
 // Check is one thing that must hold on a node.
