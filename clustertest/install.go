@@ -103,11 +103,11 @@ func (b bundle) ensure(ctx context.Context, opts ProgramOptions) (string, error)
 	if b.check(prefix) == nil {
 		return bin, nil
 	}
-	unlock, err := b.lock(ctx, prefix+".lock", opts)
+	lock, err := b.lock(ctx, prefix+".lock", opts)
 	if err != nil {
 		return "", fmt.Errorf("install %s %s: %w", b.name, b.version, err)
 	}
-	defer unlock()
+	defer lock.Close()
 	if b.check(prefix) == nil {
 		return bin, nil
 	}
@@ -129,7 +129,7 @@ func (b bundle) ensure(ctx context.Context, opts ProgramOptions) (string, error)
 		ErrMissingProgram, b.name, b.version, b.remedy, strings.Join(b.programs, ", "), errors.Join(failures...))
 }
 
-func (b bundle) lock(ctx context.Context, file string, opts ProgramOptions) (unlock func() error, err error) {
+func (b bundle) lock(ctx context.Context, file string, opts ProgramOptions) (*flock.Flock, error) {
 	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return nil, err
 	}
@@ -139,7 +139,7 @@ func (b bundle) lock(ctx context.Context, file string, opts ProgramOptions) (unl
 		opts.say("waiting for another process to install %s %s", b.name, b.version)
 		_, err = lock.TryLockContext(ctx, lockPoll)
 	}
-	return lock.Close, err
+	return lock, err
 }
 
 func (b bundle) install(ctx context.Context, source source, prefix string) error {
