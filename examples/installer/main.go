@@ -50,6 +50,7 @@ func rootCommand() *cobra.Command {
 		resetCommand(),
 		tokenCommand(),
 		configCommand(),
+		doctorCommand(),
 	)
 	return root
 }
