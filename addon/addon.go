@@ -8,6 +8,8 @@
 package addon
 
 import (
+	"encoding/json"
+	"fmt"
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
+	"github.com/kubeboot/kubeboot/internal/yamldoc"
 	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/upsert"
@@ -28,14 +31,14 @@ type Options struct {
 	Network endpoint.Network
 	// ImageRepository replaces registry.k8s.io.
 	ImageRepository string
+	// Patches apply if they are for [staticpod.CoreDNSDeployment] or [staticpod.KubeProxyDaemonSet].
+	Patches []staticpod.Patch
 
 	// CoreDNSImage is a whole image reference, in place of the release's.
 	CoreDNSImage string
 	// Replicas is the number of CoreDNS pods. Nil means what the cluster has
 	// now, and two in a new one.
 	Replicas *int32
-	// Patches for [staticpod.CoreDNSDeployment] apply to CoreDNS's Deployment.
-	Patches []staticpod.Patch
 
 	// Endpoint is where kube-proxy reaches the API server.
 	Endpoint endpoint.Endpoint
@@ -53,6 +56,28 @@ type Options struct {
 
 func (o Options) images() release.Images {
 	return release.Images{Version: o.Version, Repository: o.ImageRepository}
+}
+
+// patched returns a copy of object with the patches for target applied.
+func patched[T any, P interface {
+	*T
+	upsert.Object
+}](patches []staticpod.Patch, target staticpod.Target, object P) (P, error) {
+	document, err := json.Marshal(object)
+	if err != nil {
+		return nil, err
+	}
+	if document, err = staticpod.ApplyPatches(patches, target, document, object); err != nil {
+		return nil, err
+	}
+	result := P(new(T))
+	if err := yamldoc.Decode(document, result); err != nil {
+		return nil, fmt.Errorf("%s after its patches: %w", target, err)
+	}
+	if result.GetName() != object.GetName() || result.GetNamespace() != object.GetNamespace() {
+		return nil, fmt.Errorf("a patch cannot rename %s to %s/%s", object.GetName(), result.GetNamespace(), result.GetName())
+	}
+	return result, nil
 }
 
 const appLabel = "k8s-app"

@@ -2,7 +2,6 @@ package addon
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
-	"github.com/kubeboot/kubeboot/internal/yamldoc"
 	"github.com/kubeboot/kubeboot/staticpod"
 )
 
@@ -23,7 +21,7 @@ func coreDNSDeployment(opts Options, live *int32) (*appsv1.Deployment, error) {
 	if replicas < 0 {
 		return nil, fmt.Errorf("the number of replicas cannot be %d", replicas)
 	}
-	document, err := json.Marshal(&appsv1.Deployment{
+	return patched(opts.Patches, staticpod.CoreDNSDeployment, &appsv1.Deployment{
 		TypeMeta:   componentconfig.Type(appsv1.SchemeGroupVersion, "Deployment"),
 		ObjectMeta: labelled(CoreDNSName, app(DNSService)),
 		Spec: appsv1.DeploymentSpec{
@@ -36,20 +34,6 @@ func coreDNSDeployment(opts Options, live *int32) (*appsv1.Deployment, error) {
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: app(DNSService)}, Spec: coreDNSPod(opts)},
 		},
 	})
-	if err != nil {
-		return nil, err
-	}
-	if document, err = staticpod.ApplyPatches(opts.Patches, staticpod.CoreDNSDeployment, document, appsv1.Deployment{}); err != nil {
-		return nil, err
-	}
-	deployment := &appsv1.Deployment{}
-	if err := yamldoc.Decode(document, deployment); err != nil {
-		return nil, fmt.Errorf("the Deployment after its patches: %w", err)
-	}
-	if deployment.Name != CoreDNSName || deployment.Namespace != metav1.NamespaceSystem {
-		return nil, fmt.Errorf("a patch cannot rename the Deployment to %s/%s", deployment.Namespace, deployment.Name)
-	}
-	return deployment, nil
 }
 
 const (

@@ -18,6 +18,7 @@ import (
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
 	"github.com/kubeboot/kubeboot/release"
+	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/token"
 	"github.com/kubeboot/kubeboot/upsert"
@@ -47,6 +48,10 @@ func KubeProxy(opts Options) ([]upsert.Object, error) {
 	if err != nil {
 		return nil, err
 	}
+	daemonSet, err := patched(opts.Patches, staticpod.KubeProxyDaemonSet, proxyDaemonSet(opts))
+	if err != nil {
+		return nil, fmt.Errorf("kube-proxy: %w", err)
+	}
 	configMap := componentconfig.ConfigMap(KubeProxyName, map[string]string{
 		KubeProxyConfigKey:     strings.TrimSuffix(string(config), "\n"),
 		KubeProxyKubeconfigKey: proxyKubeconfig(opts.Endpoint),
@@ -55,7 +60,7 @@ func KubeProxy(opts Options) ([]upsert.Object, error) {
 	return slices.Concat(
 		identity(KubeProxyName, KubeProxyBinding, "system:node-proxier"),
 		componentconfig.Readers(KubeProxyName, KubeProxyName, token.DefaultGroup),
-		[]upsert.Object{configMap, proxyDaemonSet(opts)},
+		[]upsert.Object{configMap, daemonSet},
 	), nil
 }
 

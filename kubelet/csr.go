@@ -47,6 +47,11 @@ type CertificateOptions struct {
 	Validity time.Duration
 }
 
+// Format prints no key.
+func (o CertificateOptions) Format(w fmt.State, _ rune) {
+	_, _ = fmt.Fprintf(w, "{KeyType:%s Validity:%s}", o.KeyType, o.Validity)
+}
+
 // Credential is a node's client certificate and key. Printing or logging it
 // shows no key.
 type Credential struct{ pki.Pair }

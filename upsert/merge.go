@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -39,7 +40,12 @@ func merge(live, want Object) error {
 // asStored returns want as it would read back from the server.
 func asStored(want Object) Object {
 	want = deepCopy(want)
+	// A copy of a live object has these, which only the server may set.
 	want.SetResourceVersion("")
+	want.SetUID("")
+	want.SetGeneration(0)
+	want.SetCreationTimestamp(metav1.Time{})
+	want.SetManagedFields(nil)
 	switch object := want.(type) {
 	case *corev1.ConfigMap:
 		emptyForNil(object.BinaryData)

@@ -89,6 +89,10 @@ type transport struct {
 }
 
 func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	// A real transport would not send it, so it must not count or use up a rule.
+	if err := request.Context().Err(); err != nil {
+		return nil, err
+	}
 	if fault := t.faults.match(request); fault != nil {
 		return fault(request, t.next)
 	}
