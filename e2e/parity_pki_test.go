@@ -93,7 +93,10 @@ func TestPKIAndKubeconfigsAgreeWithKubeadm(t *testing.T) {
 						require.NoError(t, store.Dir(theirs).Remove(t.Context(), "pki/"+pki.KeyFile(ca)))
 					}
 					assert.Empty(t, in.ensure(t, theirs).Changed(), "we accept kubeadm's files from an external CA")
+					// With an external CA, the certs phase looks for the kubeconfigs in the default folder.
+					node.Shell("mkdir -p /etc/kubernetes && cp " + ours + "/*.conf /etc/kubernetes/")
 					in.requireKubeadmKeeps(t, node, ours)
+					node.Shell("rm /etc/kubernetes/*.conf")
 				})
 			}
 		})

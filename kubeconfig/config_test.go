@@ -217,7 +217,7 @@ func TestCredentialsNeverPrint(t *testing.T) {
 	write(t, s, "k.conf", handWritten("", "token: "+secret+", tokenFile: token, client-key-data: "+encoded))
 	cfg := must(kubeconfig.Load(t.Context(), s, "k.conf"))
 	printed := secrettest.Printed(cfg) + secrettest.Printed(*cfg)
-	for _, form := range []string{secret, encoded, fmt.Sprintf("%x", secret), strings.Trim(fmt.Sprint([]byte(secret)), "[]")} {
+	for _, form := range []string{secret, encoded, fmt.Sprintf("%x", secret), strings.Trim(fmt.Sprintf("%d", []byte(secret)), "[]")} {
 		assert.NotContains(t, printed, form)
 	}
 }
