@@ -45,20 +45,22 @@ func connectAPI(config *rest.Config) (kubernetes.Interface, error) {
 // administrator's, and on a worker the kubelet's. During init it talks to the
 // API server on this node, so that no load balancer has to be up.
 func (n *Node) Client(ctx context.Context) (kubernetes.Interface, error) {
-	return n.client.get(func() (kubernetes.Interface, error) {
-		credentials, err := n.credentials(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if n.Config.Init == nil {
-			return n.connect(ctx, credentials, endpoint.Endpoint{})
-		}
-		local, err := n.localAPIServer(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return n.connect(ctx, credentials, local)
-	})
+	return n.client.get(func() (kubernetes.Interface, error) { return n.newClient(ctx) })
+}
+
+func (n *Node) newClient(ctx context.Context) (kubernetes.Interface, error) {
+	credentials, err := n.credentials(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if n.Config.Init == nil {
+		return n.connect(ctx, credentials, endpoint.Endpoint{})
+	}
+	local, err := n.localAPIServer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return n.connect(ctx, credentials, local)
 }
 
 // credentials returns the node's most capable kubeconfig. super-admin.conf

@@ -1,8 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,7 +16,7 @@ import (
 // EventKind says at which point of a step an [Event] was sent.
 type EventKind string
 
-// A step is either Skipped, or Started and then Finished or Failed.
+// A step is either Skipped, or Started and then Finished, Failed or Stopped.
 const (
 	Skipped EventKind = "skipped"
 	Started EventKind = "started"
@@ -22,6 +25,8 @@ const (
 	Warning  EventKind = "warning"
 	Finished EventKind = "finished"
 	Failed   EventKind = "failed"
+	// Stopped ends a step that was cut short because another failed.
+	Stopped EventKind = "stopped"
 )
 
 // Event is news about one step. It never holds a secret.
@@ -35,7 +40,7 @@ type Event struct {
 	Elapsed time.Duration
 }
 
-// String reads like "[certs/ca] ca.key created, ca.crt created".
+// String reads like "[certs/ca] /etc/kubernetes/pki/{ca.crt,ca.key} created".
 func (e Event) String() string {
 	if e.Kind == Warning {
 		return "[" + e.Step + "] warning: " + e.Message
@@ -73,23 +78,34 @@ func (r *reporter) send(event Event) {
 	}
 }
 
-// summary says in one line what a step did.
-func summary(note string, changes store.Changes) string {
-	var parts []string
-	if note != "" {
-		parts = append(parts, note)
-	}
-	for _, change := range changes.Changed() {
-		parts = append(parts, change.String())
-	}
-	if len(parts) == 0 {
-		return "nothing to change"
-	}
-	return strings.Join(parts, ", ")
-}
-
 func (r *reporter) setResult(edit func(*Result)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	edit(&r.result)
+}
+
+// summary says in one line what a step did. Files in one folder with the same
+// fate are named together, as a shell would expand them.
+func summary(note string, changes store.Changes) string {
+	var groups store.Changes
+	names := map[store.Change][]string{}
+	for _, change := range changes.Changed() {
+		file := ""
+		if path.IsAbs(change.Name) && !strings.HasSuffix(change.Name, "/") {
+			change.Name, file = path.Split(change.Name)
+		}
+		if names[change] = append(names[change], file); len(names[change]) == 1 {
+			groups = append(groups, change)
+		}
+	}
+	parts := []string{note}
+	for _, group := range groups {
+		files := slices.Compact(slices.Sorted(slices.Values(names[group])))
+		if len(files) > 1 {
+			files = []string{"{" + strings.Join(files, ",") + "}"}
+		}
+		group.Name += files[0]
+		parts = append(parts, group.String())
+	}
+	return cmp.Or(strings.TrimPrefix(strings.Join(parts, "; "), "; "), "nothing to change")
 }

@@ -145,5 +145,5 @@ func markFinished(ctx context.Context, n *Node) error {
 	if n.result.AlreadyDone = n.finished; n.finished || n.recorded().Settings == nil {
 		return nil
 	}
-	return n.remember(ctx, func(r *record) { r.Finished = true })
+	return n.remember(ctx, func(r *record) { r.Finished, r.ConfigNotUploaded = true, n.plan.skips("upload-config/kubeadm") })
 }

@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"os"
 	"path"
+	"reflect"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
@@ -97,4 +99,21 @@ func (h Host) absolute(name string) string {
 		return path.Clean(name)
 	}
 	return path.Join("/", h.WorkDir, name)
+}
+
+// check names the fields that a flow would call, and that are not set.
+func (h Host) check() error {
+	var unset []string
+	for _, part := range []reflect.Value{reflect.ValueOf(h.Machine), reflect.ValueOf(h)} {
+		for field, value := range part.Fields() {
+			callable := value.Kind() == reflect.Func || value.Kind() == reflect.Interface
+			if callable && value.IsNil() && field.Name != "Dial" && field.Name != "Proxy" {
+				unset = append(unset, field.Name)
+			}
+		}
+	}
+	if len(unset) > 0 {
+		return fmt.Errorf("the host lacks %s: start from LocalHost, or set them", strings.Join(unset, ", "))
+	}
+	return nil
 }

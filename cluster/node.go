@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -67,6 +68,14 @@ type stepState struct {
 	note    string
 	waiting string
 }
+
+// Format prints the node's name, and none of the secrets that a run holds.
+func (n Node) Format(w fmt.State, _ rune) {
+	_, _ = io.WriteString(w, "node "+n.Config.Registration().Name)
+}
+
+// LogValue logs what [Node.Format] prints.
+func (n Node) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(n)) }
 
 // PKI returns the node's folder of certificates and keys.
 func (n *Node) PKI() store.Store { return store.Sub(n.Host.Files, n.Config.CertificatesDir()) }

@@ -94,6 +94,10 @@ func (p Plan) Only(names ...string) Plan {
 // Replace runs your function in the place of a step. Given a phase, it runs
 // once, in the place of all its steps.
 func (p Plan) Replace(name string, run func(context.Context, *Node) error) Plan {
+	if run == nil {
+		p.err = errors.Join(p.err, fmt.Errorf("replace step %q: it needs a function; to leave it out, use Skip", name))
+		return p
+	}
 	var first *Step
 	return p.edit([]string{name}, func(step *Step, named bool) {
 		switch {
@@ -101,13 +105,30 @@ func (p Plan) Replace(name string, run func(context.Context, *Node) error) Plan 
 			first, step.Run, step.unless = step, run, nil
 		case named:
 			for _, earlier := range step.After {
-				if !strings.HasPrefix(earlier, step.phase()) {
+				if !p.waitsFor(earlier, name) {
 					first.After = append(slices.Clip(first.After), earlier)
 				}
 			}
-			step.After, step.skip = []string{first.Name}, true
+			step.After = append(slices.Clip(step.After), first.Name)
+			step.unless = func(*Node) string { return "replaced, with all of " + name }
 		}
 	})
+}
+
+// waitsFor reports whether what is named later is, or in the end waits for, what is named earlier.
+func (p Plan) waitsFor(later, earlier string) bool {
+	seen := map[string]bool{}
+	var search func(name string) bool
+	search = func(name string) bool {
+		if seen[name] {
+			return false
+		}
+		seen[name] = true
+		return slices.ContainsFunc(p.steps, func(s Step) bool {
+			return s.named(name) && (s.named(earlier) || slices.ContainsFunc(s.After, search))
+		})
+	}
+	return search(later)
 }
 
 // Add puts a step of your own into the plan. It starts once its After steps

@@ -24,9 +24,14 @@ type record struct {
 	Flow      string `json:"flow"`
 	Finished  bool   `json:"finished,omitempty"`
 	Resetting bool   `json:"resetting,omitempty"`
+	// Piecemeal says that steps were run by themselves, so not being finished
+	// does not mean that the cluster is not in use.
+	Piecemeal bool `json:"piecemeal,omitempty"`
 	// Settings are digests, by name, of what the kubelet was last started with.
 	Settings map[string]string `json:"settings,omitempty"`
 
+	// ConfigNotUploaded says that init finished without that step.
+	ConfigNotUploaded bool `json:"configNotUploaded,omitempty"`
 	// Tokens and CertificateKey are those that init gave the cluster.
 	Tokens         []string `json:"tokens,omitempty"`
 	CertificateKey string   `json:"certificateKey,omitempty"`
@@ -86,6 +91,7 @@ func (n *Node) remember(ctx context.Context, edit func(*record)) error {
 		// What a node did before it had a record still counts.
 		n.record = record{Format: recordFormat, Flow: n.plan.flow.name, Finished: n.finished}
 	}
+	n.record.Piecemeal = n.record.Piecemeal || n.plan.picked && n.plan.flow.name == initFlow
 	edit(&n.record)
 	data, err := json.MarshalIndent(n.record, "", "  ")
 	if err != nil {

@@ -18,6 +18,8 @@ import (
 	"github.com/kubeboot/kubeboot/store"
 )
 
+const resetFlow = "reset"
+
 // ResetOption is a choice that kubeadm's configuration has no field for.
 type ResetOption int
 
@@ -36,7 +38,7 @@ func Reset(cfg *kubeadmconfig.Config, host Host, options ...ResetOption) (Plan, 
 	if err != nil {
 		return Plan{}, err
 	}
-	plan := Plan{flow: flow{name: "reset", examine: examineReset}, config: cfg, host: host, steps: []Step{
+	plan := Plan{flow: flow{name: resetFlow, examine: examineReset}, config: cfg, host: host, steps: []Step{
 		{Name: "preflight", Run: checkRoot},
 		{Name: "remove-etcd-member", Run: leaveEtcd(slices.Contains(options, DiscardEtcdData)), After: []string{"preflight"}},
 		{Name: "cleanup-node", Run: cleanUpNode, After: []string{"remove-etcd-member"}},

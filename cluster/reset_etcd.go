@@ -55,9 +55,9 @@ func leaveEtcd(discard bool) stepFunc {
 // confirmLeaving returns nil once the member's data may go.
 func (n *Node) confirmLeaving(ctx context.Context, member *etcdRecord, discard bool) error {
 	err := n.removeMember(ctx, member)
-	// An init that made no token has let no other member in.
+	// An init that failed before it made a token has let no other member in.
 	record := n.recorded()
-	alone := record.Flow == initFlow && !record.Finished && len(record.Tokens) == 0
+	alone := record.Flow == initFlow && !record.Finished && !record.Piecemeal && len(record.Tokens) == 0 && len(member.Endpoints) <= 1
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:

@@ -42,7 +42,7 @@ func (p Plan) Run(ctx context.Context) (*Result, error) {
 		return &r.result, errors.New("the plan is empty: get one from Init, Join or Reset")
 	}
 	waitsFor, err := p.order()
-	if err := errors.Join(p.err, err); err != nil {
+	if err := errors.Join(p.err, err, p.host.check()); err != nil {
 		return &r.result, err
 	}
 	node := &Node{Host: p.host, Config: p.config.DeepCopy(), run: r}
@@ -75,7 +75,9 @@ func (n *Node) runSteps(ctx context.Context, waitsFor [][]int) error {
 			return err
 		}
 		unlock = release
-		if err := first.loadRecord(ctx); err != nil {
+		if err := first.loadRecord(ctx); errors.Is(err, ErrUnreadableRecord) && flow.name == resetFlow {
+			first.Warn("%s cannot be read, so the node is judged by its other files", recordFile)
+		} else if err != nil {
 			return err
 		}
 		defer func() { n.Config = first.Config }()
@@ -111,6 +113,9 @@ func (n *Node) runStep(ctx context.Context, step Step) error {
 	event.Message = summary(state.note, state.changes)
 	if err != nil {
 		event.Kind, event.Message = Failed, err.Error()
+		if errors.Is(context.Cause(ctx), errOtherStepFailed) {
+			event.Kind, event.Message = Stopped, errOtherStepFailed.Error()
+		}
 		err = &StepError{step.Name, err}
 	}
 	n.send(event)

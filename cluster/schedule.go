@@ -35,6 +35,8 @@ func (p Plan) order() ([][]int, error) {
 	return waitsFor, nil
 }
 
+var errOtherStepFailed = errors.New("stopped, because another step failed")
+
 type outcome struct {
 	done []bool
 	err  error
@@ -50,7 +52,7 @@ func schedule(ctx context.Context, steps []Step, waitsFor [][]int, run func(cont
 	}
 	var (
 		result      = outcome{done: make([]bool, len(steps))}
-		stop        = make([]context.CancelFunc, len(steps))
+		stop        = make([]context.CancelCauseFunc, len(steps))
 		endings     = make(chan ending)
 		running     int
 		failedPhase string
@@ -62,8 +64,8 @@ func schedule(ctx context.Context, steps []Step, waitsFor [][]int, run func(cont
 			if stop[i] != nil || waiting || !wanted(i) || ctx.Err() != nil {
 				continue
 			}
-			stepCtx, cancel := context.WithCancel(ctx)
-			defer cancel()
+			stepCtx, cancel := context.WithCancelCause(ctx)
+			defer cancel(nil)
 			stop[i] = cancel
 			running++
 			go func() { endings <- ending{i, run(stepCtx, step)} }()
@@ -84,7 +86,7 @@ func schedule(ctx context.Context, steps []Step, waitsFor [][]int, run func(cont
 		failedPhase = steps[ended.index].phase()
 		for i, cancel := range stop {
 			if cancel != nil && !wanted(i) {
-				cancel()
+				cancel(errOtherStepFailed)
 			}
 		}
 	}

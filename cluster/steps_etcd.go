@@ -5,7 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/etcd"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
@@ -17,7 +22,7 @@ var ErrStaleEtcdData = errors.New("this node has etcd data and is no member of t
 
 func (n *Node) connectEtcd(ctx context.Context, pki store.Store, opts etcd.Options) (Etcd, error) {
 	opts.Dial = n.Host.Dial
-	opts.OnWait = func(reason error) { n.waitingFor("waiting: " + reason.Error()) }
+	opts.OnWait = func(reason error) { n.waitingFor("waiting for the etcd member: " + reason.Error()) }
 	client, err := n.Host.ConnectEtcd(ctx, pki, opts)
 	if err != nil {
 		return nil, err
@@ -85,16 +90,25 @@ func (n *Node) reachEtcd(ctx context.Context, member *etcdRecord, evictStuckLear
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	n.waitingFor("looking for the etcd members")
-	if member.Endpoints, err = etcd.Endpoints(ctx, api); err != nil {
-		return nil, err
+	var client Etcd
+	var members []etcd.Member
+	reach := func(ctx context.Context, find func(context.Context, kubernetes.Interface) ([]string, error)) (err error) {
+		if member.Endpoints, err = find(ctx, api); err != nil {
+			return err
+		}
+		if client, err = n.connectEtcd(ctx, n.PKI(), etcd.Options{Endpoints: member.Endpoints, EvictStuckLearner: evictStuckLearner}); err != nil {
+			return err
+		}
+		members, err = client.Members(ctx)
+		return err
 	}
-	client, err := n.connectEtcd(ctx, n.PKI(), etcd.Options{Endpoints: member.Endpoints, EvictStuckLearner: evictStuckLearner})
-	if err != nil {
-		return nil, err
-	}
-	members, err := client.Members(ctx)
-	if err != nil {
-		return nil, err
+	// In a new cluster, etcd's mirror pods come many seconds after its API server.
+	guessCtx, cancelGuess := context.WithTimeout(ctx, 2*time.Second)
+	defer cancelGuess()
+	if reach(guessCtx, besideAPIServers) != nil {
+		if err := reach(ctx, etcd.Endpoints); err != nil {
+			return nil, err
+		}
 	}
 	own, known := findMember(members, member.PeerURL)
 	switch hasData := n.hasEtcdData(ctx, member); {
@@ -104,6 +118,25 @@ func (n *Node) reachEtcd(ctx context.Context, member *etcdRecord, evictStuckLear
 		return nil, fmt.Errorf("%w, and the cluster still has it as member %s: remove that member, and join again", ErrEtcdDataMissing, own)
 	}
 	return client, nil
+}
+
+// besideAPIServers returns where stacked etcd members usually are.
+func besideAPIServers(ctx context.Context, client kubernetes.Interface) (urls []string, err error) {
+	servers, err := client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, server := range servers.Endpoints {
+		for _, address := range server.Addresses {
+			if at, err := endpoint.ParseDefault(address, endpoint.EtcdClientPort); err == nil {
+				urls = append(urls, at.URL())
+			}
+		}
+	}
+	if len(urls) == 0 {
+		return nil, etcd.ErrNoEndpoints
+	}
+	return urls, nil
 }
 
 func findMember(members []etcd.Member, peerURL string) (etcd.Member, bool) {

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"slices"
+	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -124,7 +125,10 @@ func uploadKubeletConfig(ctx context.Context, n *Node) error {
 }
 
 func uploadCertificates(ctx context.Context, n *Node) error {
-	remembered, _ := certshare.ParseKey(n.recorded().CertificateKey)
+	var remembered certshare.Key
+	if !n.finished { // a later upload must not bring an old key back to life
+		remembered, _ = certshare.ParseKey(n.recorded().CertificateKey)
+	}
 	key := cmp.Or(n.Config.CertificateKey(), remembered, certshare.GenerateKey())
 	if err := n.remember(ctx, func(r *record) { r.CertificateKey = key.Reveal() }); err != nil {
 		return err
@@ -151,6 +155,9 @@ func (n *Node) tokens() []token.Options {
 
 func createTokens(ctx context.Context, n *Node) error {
 	tokens := n.tokens()
+	if n.finished { // nor an old token
+		tokens = n.Config.Tokens()
+	}
 	var whole []string
 	for i := range tokens {
 		tokens[i].Token = cmp.Or(tokens[i].Token, token.Generate())
@@ -219,7 +226,7 @@ func showJoinCommand(ctx context.Context, n *Node) error {
 	invitation := discovery.Invitation{Endpoint: n.Config.Endpoint(), Pins: ca.Pins()}
 	key, _ := certshare.ParseKey(n.recorded().CertificateKey)
 	err = n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
-		if _, err := token.Get(ctx, client, certshare.OwnerID); errors.Is(err, token.ErrNotFound) {
+		if owner, err := token.Get(ctx, client, certshare.OwnerID); errors.Is(err, token.ErrNotFound) || owner.Expired(time.Now()) {
 			key = certshare.Key{} // the upload has expired
 		}
 		for _, wanted := range n.tokens() {
@@ -230,7 +237,7 @@ func showJoinCommand(ctx context.Context, n *Node) error {
 			if err != nil && !errors.Is(err, token.ErrNotFound) {
 				return nil, err
 			}
-			if info.Token == wanted.Token && info.Allows(token.Signing) && info.Allows(token.Authentication) {
+			if info.Token == wanted.Token && !info.Expired(time.Now()) && info.Allows(token.Signing) && info.Allows(token.Authentication) {
 				invitation.Token, invitation.Expires = info.Token, info.Expires
 				break
 			}

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"encoding"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -61,7 +62,11 @@ func clientFlag(cmd *cobra.Command) *cobra.Command {
 }
 
 func connect(cmd *cobra.Command) (kubernetes.Interface, error) {
-	file := cmp.Or(cmd.Flag("kubeconfig").Value.String(), os.Getenv("KUBECONFIG"), kubeconfig.DefaultDir+"/"+kubeconfig.AdminFile)
+	file, listed := cmd.Flag("kubeconfig").Value.String(), filepath.SplitList(os.Getenv("KUBECONFIG"))
+	if file == "" && len(listed) > 1 {
+		return nil, errors.New("$KUBECONFIG names several files: choose one with --kubeconfig")
+	}
+	file = cmp.Or(file, os.Getenv("KUBECONFIG"), kubeconfig.DefaultDir+"/"+kubeconfig.AdminFile)
 	credentials, err := kubeconfig.LoadFile(cmd.Context(), file)
 	if err != nil {
 		return nil, err

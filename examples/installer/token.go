@@ -26,7 +26,7 @@ func createTokenCommand() *cobra.Command {
 	var printJoin bool
 	cmd := &cobra.Command{Use: "create [TOKEN]", Short: "Create a token that works at once", Args: cobra.MaximumNArgs(1)}
 	cmd.Flags().DurationVar(&opts.TTL, "ttl", token.DefaultTTL, "how long the token lives; 0 is for ever")
-	cmd.Flags().StringSliceVar(&opts.Groups, "groups", []string{token.DefaultGroup}, "the bearer's extra groups")
+	cmd.Flags().StringSliceVar(&opts.Groups, "groups", nil, "the bearer's extra groups (default "+token.DefaultGroup+")")
 	cmd.Flags().StringSliceVar(&usages, "usages", []string{"signing", "authentication"}, "what the token may be used for")
 	cmd.Flags().StringVar(&opts.Description, "description", "", "what the token is for")
 	cmd.Flags().BoolVar(&printJoin, "print-join-command", false, "print the whole join command")
