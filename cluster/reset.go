@@ -58,12 +58,8 @@ func examineReset(ctx context.Context, n *Node) (err error) {
 			}
 		}
 	}
-	if pod, _ := n.manifest(ctx, staticpod.APIServer); pod != nil && reset.CertificatesDir == "" {
-		if key, _ := staticpod.ArgsOf(pod).Get("service-account-signing-key-file"); path.Base(key) == pki.KeyFile(pki.ServiceAccount) {
-			if file := onNode(pod, key); file != "" {
-				reset.CertificatesDir = path.Dir(file)
-			}
-		}
+	if pod, _ := n.manifest(ctx, staticpod.APIServer); pod != nil {
+		reset.CertificatesDir = cmp.Or(reset.CertificatesDir, certificatesDirOf(pod))
 	}
 	n.Config = n.Config.WithDefaults(kubeadmconfig.Node{})
 	n.note("taking this node apart")

@@ -31,7 +31,7 @@ var (
 	// changeLine is one change in a step's line.
 	changeLine = regexp.MustCompile(`((?:[A-Z]\w+|etcd member) \S+|/\S+) (created|updated|deleted)\b`)
 	// plannedFile is the heading of one file in a plan.
-	plannedFile = regexp.MustCompile(`(?m)^(?:file )?(/\S+) (?:created|updated|deleted)\b`)
+	plannedFile = regexp.MustCompile(`(?m)^(?:create|update|delete) file (/\S+)`)
 )
 
 // assertDryRunIsTrue runs a command dry and then for real, and returns what the

@@ -86,7 +86,7 @@ func TestExternalCA(t *testing.T) {
 	require.NoError(t, err)
 	worker.Write("/etc/kubernetes/kubelet.conf", string(text))
 
-	first.Write(configFile, setup{}.String())
+	first.Write(configFile, setup{Init: givenSecrets}.String())
 	first.Shell("cd /etc/kubernetes; mv pki/apiserver.crt pki/apiserver-kubelet-client.crt /var/lib")
 	out := fails(t, first, initCommand(installer)...)
 	assert.Contains(t, out, "apiserver.crt")

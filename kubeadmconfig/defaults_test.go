@@ -75,7 +75,8 @@ func TestEachFlowTakesItsOwnDocuments(t *testing.T) {
 	var none *kubeadmconfig.Config
 	assert.True(t, must(none.ForInit()).IsControlPlane())
 	assert.NotNil(t, must(none.ForReset()).Reset)
-	_, err := none.ForJoin()
+	assert.NotNil(t, must(none.ForJoin()).Join)
+	_, err := parse(t, v4("Cluster")).ForJoin()
 	assert.Equal(t, []string{"JoinConfiguration"}, fieldsOf(t, err))
 
 	join := parse(t, v4("Join", byToken)+v4("Cluster")+kubeletDoc("maxPods: 5")+proxyDoc())

@@ -25,11 +25,15 @@ func (c *Config) ForInit() (*Config, error) {
 	return c, nil
 }
 
-// ForJoin returns a copy with Join alone; set its Cluster from [Download]. A
+// ForJoin returns a copy with Join alone, an empty one for [Config.Override] to
+// fill if c has no documents. Set its Cluster from [Download]. A
 // joining node takes the cluster's settings, so Cluster, Kubelet and KubeProxy
 // are errors unless there is an Init for them to belong to.
 func (c *Config) ForJoin() (*Config, error) {
-	if c == nil || c.Join == nil {
+	if c = cmp.Or(c, &Config{}); !slices.ContainsFunc(c.slots(), func(s slot) bool { return !s.field.IsNil() }) {
+		return &Config{Join: &JoinConfiguration{}}, nil
+	}
+	if c.Join == nil {
 		return nil, problem(JoinKind, "missing: it says which cluster to join")
 	}
 	var r report
