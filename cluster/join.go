@@ -25,6 +25,7 @@ import (
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/token"
 )
 
 const joinFlow = "join"
@@ -190,7 +191,7 @@ func (n *Node) readCluster(ctx context.Context) (err error) {
 	}))
 	group.Go(whileNew(ctx, func(ctx context.Context) error { return n.checkNameIsFree(ctx, n.joiner) }))
 	if err := group.Wait(); err != nil {
-		return err
+		return n.blameToken(err)
 	}
 	if unknown := cluster.UnknownFields(); len(unknown) > 0 {
 		n.Warn("the cluster's configuration has fields that this program does not know: %s", strings.Join(unknown, ", "))
@@ -198,6 +199,15 @@ func (n *Node) readCluster(ctx context.Context) (err error) {
 	n.Config.Cluster = cluster
 	n.Config = n.Config.WithDefaults(kubeadmconfig.Node{})
 	return n.Config.Validate()
+}
+
+// blameToken says what an API server's bare "Unauthorized" means to a joiner.
+// A signature outlasts its token for a moment, and a discovery file has none.
+func (n *Node) blameToken(err error) error {
+	if bearer := n.Config.Join.Discovery.TLSBootstrapToken; apierrors.IsUnauthorized(err) && !bearer.IsZero() {
+		return fmt.Errorf("%w: token %s is %w", err, bearer, token.ErrNotFound)
+	}
+	return err
 }
 
 // whileNew repeats a call that is refused for the first seconds. An API server
@@ -259,7 +269,7 @@ func downloadCertificates(ctx context.Context, n *Node) error {
 	defer cancel()
 	changes, err := certshare.Download(ctx, n.joiner, n.PKI(), n.Config.CertificateKey(), n.Config.CertShareOptions(n.Host.Files))
 	if err := n.did(under(n.Config.CertificatesDir(), changes), err); err != nil {
-		return err
+		return n.blameToken(err)
 	}
 	return n.remember(ctx, func(r *record) { r.HasSharedCertificates = true })
 }
