@@ -3,8 +3,7 @@
 //
 // Conflicts, outages, overload and lost replies are retried, reading the
 // object again each time, until the context ends or, if it has no deadline,
-// for two minutes. Retry-After is honoured, though a wait that client-go makes
-// by itself ends with its attempt, after 15 seconds. A refusal is returned at once.
+// for two minutes. Retry-After is honoured. A refusal is returned at once.
 //
 // [Objects] is for objects that are wholly yours. [Mutate] and [Edit] are for
 // changing one part of an object that others write too.

@@ -77,19 +77,6 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 	})
 }
 
-// A real client waits out Retry-After by itself, for as long as one attempt lasts.
-func TestAnOverloadedServerIsNotHammered(t *testing.T) {
-	for seconds, mostRequests := range map[int]int{1: 140, 7: 25, 32: 9} {
-		synctest.Test(t, func(t *testing.T) {
-			client, faults := failing(t, faultytest.Status(http.StatusTooManyRequests, seconds))
-			_, err := upsert.Objects(t.Context(), client, configMap("a", "1"))
-			assert.ErrorIs(t, err, context.DeadlineExceeded)
-			assert.LessOrEqual(t, faults.Hits(), mostRequests)
-			assert.Greater(t, faults.Hits(), 2)
-		})
-	}
-}
-
 func TestThirtySecondsOfErrorsAreRiddenOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client, back := fake.NewClientset(), time.Now().Add(30*time.Second)

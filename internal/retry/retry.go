@@ -20,11 +20,9 @@ import (
 const (
 	// defaultPatience applies where the caller's context has no deadline.
 	defaultPatience = 2 * time.Minute
-	// attemptTimeout abandons a connection that has gone silent.
-	attemptTimeout = 15 * time.Second
-	firstPause     = 10 * time.Millisecond
-	longestPause   = 500 * time.Millisecond
-	longestPoll    = 50 * time.Millisecond
+	firstPause      = 10 * time.Millisecond
+	longestPause    = 500 * time.Millisecond
+	longestPoll     = 50 * time.Millisecond
 )
 
 // Do calls attempt until it succeeds, fails with an error that will not pass,
@@ -51,7 +49,7 @@ func loop(ctx context.Context, longest time.Duration, attempt func(context.Conte
 	start := time.Now()
 	var last error
 	for pause := firstPause; ctx.Err() == nil; pause = min(pause*3/2, longest) {
-		err := try(ctx, attempt)
+		err := Attempt(ctx, attempt)
 		if err == nil {
 			return nil
 		}
@@ -60,6 +58,10 @@ func loop(ctx context.Context, longest time.Duration, attempt func(context.Conte
 			return err
 		case !Over(ctx), last == nil, marked.error != nil && !marked.temporary:
 			last = err // otherwise it was cut short, which says less than the failure before it
+		case errors.Is(err, errToldToWait):
+			if _, said := apierrors.SuggestsClientDelay(last); !said {
+				last = err
+			}
 		}
 		// Jitter keeps many nodes that failed together from returning together.
 		delay := pause/2 + rand.N(pause/2)
@@ -101,12 +103,6 @@ func Ended(ctx context.Context) error {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", ctx.Err(), cause)
-}
-
-func try(ctx context.Context, attempt func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
-	defer cancel()
-	return attempt(ctx)
 }
 
 type verdict struct {
