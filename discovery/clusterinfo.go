@@ -47,15 +47,7 @@ type Cluster struct {
 }
 
 // Pins returns a pin for each key among the CA's certificates.
-func (c *Cluster) Pins() []pki.Pin {
-	var pins []pki.Pin
-	for _, cert := range c.CA {
-		if pin := pki.PinOf(cert); !slices.Contains(pins, pin) {
-			pins = append(pins, pin)
-		}
-	}
-	return pins
-}
+func (c *Cluster) Pins() []pki.Pin { return pki.PinsOf(c.CA...) }
 
 // Objects returns the cluster-info ConfigMap, signed for the given tokens,
 // followed by the Role and RoleBinding that let anyone read it.

@@ -99,11 +99,7 @@ func waitForPublishing(err error) error {
 }
 
 func trusting(certs []*x509.Certificate) *tls.Config {
-	roots := x509.NewCertPool()
-	for _, cert := range certs {
-		roots.AddCert(cert)
-	}
-	return &tls.Config{RootCAs: roots}
+	return &tls.Config{RootCAs: pki.PoolOf(certs...)}
 }
 
 func (n network) getVerified(ctx context.Context, server endpoint.Endpoint, config *tls.Config) (*corev1.ConfigMap, error) {

@@ -121,19 +121,14 @@ func (ca *CA) WithSigner(signer crypto.Signer) (*CA, error) { return assemble(ca
 // Bundle returns Cert and then Others.
 func (ca *CA) Bundle() []*x509.Certificate { return append([]*x509.Certificate{ca.Cert}, ca.Others...) }
 
-// Pins returns the pin of each certificate of the bundle.
-func (ca *CA) Pins() []Pin {
-	var pins []Pin
-	for _, cert := range ca.Bundle() {
-		pins = append(pins, PinOf(cert))
-	}
-	return pins
-}
+// Pins returns [PinsOf] the bundle.
+func (ca *CA) Pins() []Pin { return PinsOf(ca.Bundle()...) }
 
 // Pool returns the bundle as roots for a [crypto/tls.Config].
-func (ca *CA) Pool() *x509.CertPool { return poolOf(ca.Bundle()) }
+func (ca *CA) Pool() *x509.CertPool { return PoolOf(ca.Bundle()...) }
 
-func poolOf(certs []*x509.Certificate) *x509.CertPool {
+// PoolOf returns certificates as a pool for a [crypto/tls.Config].
+func PoolOf(certs ...*x509.Certificate) *x509.CertPool {
 	pool := x509.NewCertPool()
 	for _, cert := range certs {
 		pool.AddCert(cert)

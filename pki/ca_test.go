@@ -160,3 +160,12 @@ func TestKeysNeverPrint(t *testing.T) {
 		require.NotContains(t, printed, form)
 	}
 }
+
+func TestACAAndItsRenewalShareOnePin(t *testing.T) {
+	old, err := pki.NewCA(pki.CAOptions{KeyType: pki.ECDSAP256})
+	require.NoError(t, err)
+	renewed, err := pki.NewCA(pki.CAOptions{Signer: old.Signer})
+	require.NoError(t, err)
+	renewed.Others = old.Bundle()
+	assert.Equal(t, old.Pins(), renewed.Pins())
+}

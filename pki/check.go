@@ -83,7 +83,7 @@ func (ca *CA) verify(pair *Pair, usages []x509.ExtKeyUsage, now time.Time) error
 	if len(usages) == 0 {
 		usages = []x509.ExtKeyUsage{x509.ExtKeyUsageAny}
 	}
-	opts := x509.VerifyOptions{Roots: ca.Pool(), Intermediates: poolOf(pair.Chain), CurrentTime: now}
+	opts := x509.VerifyOptions{Roots: ca.Pool(), Intermediates: PoolOf(pair.Chain...), CurrentTime: now}
 	for _, usage := range usages {
 		opts.KeyUsages = []x509.ExtKeyUsage{usage}
 		_, err := pair.Cert.Verify(opts)

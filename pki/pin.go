@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/hex"
+	"slices"
 	"strings"
 )
 
@@ -16,6 +17,18 @@ type Pin struct{ sum [sha256.Size]byte }
 
 // PinOf returns the pin of a certificate.
 func PinOf(cert *x509.Certificate) Pin { return Pin{sha256.Sum256(cert.RawSubjectPublicKeyInfo)} }
+
+// PinsOf returns a pin for each key among the certificates, in their order. A CA
+// and its renewal share one.
+func PinsOf(certs ...*x509.Certificate) []Pin {
+	var pins []Pin
+	for _, cert := range certs {
+		if pin := PinOf(cert); !slices.Contains(pins, pin) {
+			pins = append(pins, pin)
+		}
+	}
+	return pins
+}
 
 // ParsePin reads "sha256:" and 64 hex digits, in either case and with any
 // space around them. An error does not quote the input, which may be a token
