@@ -35,7 +35,7 @@ func KubeletStaysUp(opts Options) Condition {
 	var mu sync.Mutex
 	var downSince time.Time
 	return func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
 		// A tunnel reports a closed port in its own words, so any quick failure counts.
 		probe, failed := errors.AsType[*ProbeError](healthy(ctx))

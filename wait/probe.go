@@ -3,7 +3,6 @@ package wait
 import (
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,7 @@ import (
 	"unicode"
 
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/pki"
 )
 
 const (
@@ -50,7 +50,7 @@ func (e *ProbeError) Unwrap() error { return e.Err }
 // getOK holds when address answers a GET with success. Each look has a
 // connection of its own, so a Condition needs no closing.
 func getOK(dial endpoint.Dialer, address string, header http.Header, config *tls.Config) Condition {
-	return func(ctx context.Context) error {
+	return overlapping(func(ctx context.Context) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -74,19 +74,19 @@ func getOK(dial endpoint.Dialer, address string, header http.Header, config *tls
 		}
 		body, _ := io.ReadAll(io.LimitReader(response.Body, maxReply)) // part of a reply still explains it
 		return &ProbeError{URL: address, Code: response.StatusCode, Detail: excerpt(string(body))}
-	}
+	})
 }
 
 // accepts holds when address takes a connection.
 func accepts(dial endpoint.Dialer, address string) Condition {
-	return func(ctx context.Context) error {
+	return overlapping(func(ctx context.Context) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		if _, err := connect(ctx, dial, address); err != nil {
 			return &ProbeError{URL: "tcp://" + address, Err: err}
 		}
 		return nil
-	}
+	})
 }
 
 // connect returns a connection that is closed when ctx ends, however stuck its peer is.
@@ -128,10 +128,7 @@ func unverified() *tls.Config {
 func (o Options) apiServerTLS() *tls.Config {
 	config := unverified()
 	if len(o.CA) > 0 {
-		config.InsecureSkipVerify, config.RootCAs = false, x509.NewCertPool()
-		for _, cert := range o.CA {
-			config.RootCAs.AddCert(cert)
-		}
+		config.InsecureSkipVerify, config.RootCAs = false, pki.PoolOf(o.CA...)
 	}
 	if o.ClientCertificate != nil {
 		config.Certificates = []tls.Certificate{*o.ClientCertificate}

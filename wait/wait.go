@@ -3,9 +3,9 @@
 // [StaticPodChange], and a Node ([NodeRegistered], [NodeReady]).
 //
 // Every wait looks twenty times a second, so it ends as soon as there is
-// nothing left to wait for. It lasts as long as its context, or
-// [DefaultTimeout] if that has no deadline, and then returns a [*TimeoutError]
-// that says what it last saw:
+// nothing left to wait for. An address that drops packets is tried four times a
+// second. A wait lasts as long as its context, or [DefaultTimeout] if that has
+// no deadline, and then returns a [*TimeoutError] that says what it last saw:
 //
 //	timed out after 4m0s waiting for kube-apiserver: https://192.0.2.10:6443/readyz
 //	answered 500: [-]etcd failed: reason withheld
@@ -31,18 +31,15 @@ import (
 // DefaultTimeout bounds a wait whose context has no deadline.
 const DefaultTimeout = 4 * time.Minute
 
-const (
-	pollInterval = 50 * time.Millisecond
-	// lookTimeout abandons a connection that has gone silent.
-	lookTimeout = 10 * time.Second
-)
+const pollInterval = 50 * time.Millisecond
 
 // Condition looks at the world once. It returns nil if the condition holds,
 // and otherwise what it saw instead. It must return when ctx ends.
 type Condition func(ctx context.Context) error
 
-// For waits until cond holds or returns an error marked with [Fatal]. One look
-// may take ten seconds. An API server's Retry-After delays the next.
+// For waits until cond holds or returns an error marked with [Fatal]. A look that
+// gets no answer for 15 seconds is abandoned. An API server's Retry-After delays
+// the next.
 func For(ctx context.Context, cond Condition) error {
 	return forAll(ctx, nil, goal{"the condition", cond})
 }
@@ -100,9 +97,7 @@ var errNoAnswer = errors.New("no answer yet")
 // poll records each look until cond holds or ctx ends. It returns only a fatal error.
 func poll(ctx context.Context, cond Condition, record func(seen error)) error {
 	for first := true; ctx.Err() == nil; first = false {
-		lookCtx, cancel := context.WithTimeout(ctx, lookTimeout)
-		seen := cond(lookCtx)
-		cancel()
+		seen := retry.Attempt(ctx, cond)
 		if _, fatal := errors.AsType[fatalError](seen); fatal {
 			return seen
 		}
