@@ -3,7 +3,6 @@ package kubeconfig
 import (
 	"cmp"
 	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -39,7 +38,7 @@ func decode(data []byte) (*clientcmdapi.Config, error) {
 		return nil, fmt.Errorf("the document is a %.60q of %.60q, not a Config of v1", file.Kind, file.APIVersion)
 	}
 	if _, corrupt := errors.AsType[base64.CorruptInputError](strictErr); corrupt {
-		return nil, cmp.Or(findCorrupt(document), strictErr)
+		return nil, fmt.Errorf("%w: it must be the base64 of a PEM file", strictErr)
 	}
 	// client-go finds doubled names too, but its error prints the entries' credentials.
 	if err := cmp.Or(strictErr,
@@ -50,27 +49,6 @@ func decode(data []byte) (*clientcmdapi.Config, error) {
 		return nil, err
 	}
 	return clientcmd.Load(document)
-}
-
-// findCorrupt names the field that is not base64, which the decoder does not.
-func findCorrupt(document []byte) error {
-	var file struct{ Clusters, Users []map[string]any }
-	if json.Unmarshal(document, &file) != nil {
-		return nil
-	}
-	find := func(kind string, entries []map[string]any) error {
-		for i, entry := range entries {
-			fields, _ := entry[kind].(map[string]any)
-			for _, name := range sortedNames(fields) {
-				value, _ := fields[name].(string)
-				if _, err := base64.StdEncoding.DecodeString(value); err != nil && strings.HasSuffix(name, "-data") {
-					return fmt.Errorf("%ss[%d].%[1]s.%[3]s: %w: it must be the base64 of a PEM file", kind, i, name, err)
-				}
-			}
-		}
-		return nil
-	}
-	return cmp.Or(find("cluster", file.Clusters), find("user", file.Users))
 }
 
 func distinct[T any](list string, entries []T, nameOf func(T) string) error {

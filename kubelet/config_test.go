@@ -51,6 +51,10 @@ func TestDefaultsEqualKubeadms(t *testing.T) {
 	}
 }
 
+func TestAWronglyTypedValueIsNamedAsTheFileSpellsIt(t *testing.T) {
+	assert.EqualError(t, kubelet.CheckConfig([]byte(header+"maxPods: many"), v134), "KubeletConfiguration: maxPods: must be a whole number, not text")
+}
+
 func TestOnlyAGeneratedConfigCarriesAHash(t *testing.T) {
 	// This is the annotation in a default cluster of kubeadm 1.34.3.
 	assert.Equal(t, "sha256:26488e9fc7c5cb5fdda9996cda2e6651a9af5febce07ea02de11bd3ef3f49e9c",

@@ -15,7 +15,6 @@ import (
 	"unicode/utf8"
 
 	"gopkg.in/yaml.v3"
-	kjson "sigs.k8s.io/json"
 
 	"github.com/kubeboot/kubeboot/internal/text"
 )
@@ -80,26 +79,6 @@ func checkText(data []byte) error {
 	return nil
 }
 
-var pastingSlips = []struct {
-	pattern *regexp.Regexp
-	remedy  string
-}{
-	{regexp.MustCompile("(?m)^```"), "is a Markdown fence; remove it"},
-	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab; use spaces"},
-	{regexp.MustCompile(`(?m)(^[ -]*|:)\x{a0}`), "has a non-breaking space; use a plain one"},
-	{regexp.MustCompile(`(?m)^\s*//`), "is a // comment; start it with #"},
-}
-
-// explain adds a likely cause to a syntax error, which seldom names one.
-func explain(err error, data []byte) error {
-	for _, slip := range pastingSlips {
-		if at := slip.pattern.FindIndex(data); at != nil {
-			return fmt.Errorf("%w (line %d %s)", err, 1+bytes.Count(data[:at[1]], []byte("\n")), slip.remedy)
-		}
-	}
-	return err
-}
-
 // One is [Split] for a file that must hold exactly one document.
 func One(data []byte) ([]byte, error) {
 	documents, err := Split(data)
@@ -126,20 +105,4 @@ func jsonAsYAML(data []byte) []byte {
 		}
 		return fmt.Appendf(nil, "%+q", s)
 	})
-}
-
-// Decode fills into from a JSON text. Keys must match in case, and the error
-// names every unknown one with its path; into is filled even then.
-func Decode(data []byte, into any) error {
-	unknown, err := DecodeKnown(data, into)
-	if err != nil {
-		return err
-	}
-	return errors.Join(unknown...)
-}
-
-// DecodeKnown is [Decode] for documents that a newer program may have written:
-// unknown fields are returned apart, and are no error.
-func DecodeKnown(data []byte, into any) (unknown []error, err error) {
-	return kjson.UnmarshalStrict(data, into)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kyaml "sigs.k8s.io/yaml"
 
 	"github.com/kubeboot/kubeboot/internal/text"
@@ -73,6 +74,12 @@ func TestErrorsNameCauseAndPlaceButNoValue(t *testing.T) {
 		"a:\n\tb: hunter2\n":                         "line 2 is indented with a tab",
 		"```yaml\na: hunter2\n```\n":                 "line 1 is a Markdown fence",
 		"a:\n  b:\u00a0hunter2\n":                    "line 2, in a: a non-breaking space",
+		"a: b: hunter2\n":                            "line 1: mapping values are not allowed",
+		"a: [hunter2}\nb: 1\n":                       "line 1: did not find expected ',' or ']'",
+		"a: [hunter2\n":                              "line 1: did not find expected ',' or ']'",
+		"a: hunter2\n- b\n":                          "line 2: did not find expected key",
+		"a: 1\nb: *hunter2\n":                        "line 2: an alias has no anchor",
+		"a: 1\nb: hunter2\x1b\n":                     "line 2: control characters",
 		"a: .inf\n":                                  "finite",
 		"<<: hunter2\n":                              "<< takes a mapping",
 		"a: &a [*a]\n":                               "alias that holds itself",
@@ -115,8 +122,36 @@ func TestDecodeNamesEveryUnknownField(t *testing.T) {
 	assert.EqualError(t, err, "unknown field \"Name\"\nunknown field \"items[1].prot\"")
 	assert.Equal(t, 1, into.Items[0].Port)
 
-	assert.ErrorContains(t, yamldoc.Decode([]byte(`{"items":[{"port":"80"}]}`), &into), "items.port")
+	assert.ErrorContains(t, yamldoc.Decode([]byte(`{"items":[{"port":"80"}]}`), &into), "items[0].port")
 	assert.NoError(t, yamldoc.Decode([]byte(`{"name":"x"}`), &into))
+}
+
+func TestAValueOfTheWrongTypeIsNamedInPlainWords(t *testing.T) {
+	type item struct {
+		Port   uint16          `json:"port"`
+		Period metav1.Duration `json:"period"`
+	}
+	for input, want := range map[string]string{
+		`[1]`:                                   "the document: must be a mapping, not a list",
+		`{"name":1.10}`:                         "name: must be text, not a number; put it in quotes",
+		`{"on":"hunter2"}`:                      "on: must be true or false, not text",
+		`{"items":{"port":1}}`:                  "items: must be a list, not a mapping",
+		`{"labels":{"a":"b","c":true}}`:         "labels.c: must be text, not true or false; put it in quotes",
+		`{"items":[{"port":1},{"port":"80"}]}`:  "items[1].port: must be a whole number, not text",
+		`{"items":[{"port":70000}]}`:            "items[0].port: must be a whole number in the range of uint16",
+		`{"items":[{"period":10}]}`:             "items[0].period: must be a duration such as 90s, 5m or 24h",
+		`{"items":[{"period":"hunter2"}]}`:      "items[0].period: must be a duration such as 90s, 5m or 24h",
+		`{"name":"x","data":"hunter2 hunter2"}`: "data: illegal base64 data at input byte 7",
+	} {
+		var into struct {
+			Name   string            `json:"name"`
+			On     *bool             `json:"on"`
+			Data   []byte            `json:"data"`
+			Labels map[string]string `json:"labels"`
+			Items  []item            `json:"items"`
+		}
+		assert.EqualError(t, yamldoc.Decode([]byte(input), &into), want)
+	}
 }
 
 func randomValue(random *rand.Rand, depth int) any {
