@@ -111,11 +111,9 @@ func buildCoreDNS(opts Options) (coreDNS, error) {
 	if err := errors.Join(opts.Version.Check(), domainErr, addressErr, deploymentErr); err != nil {
 		return coreDNS{}, fmt.Errorf("CoreDNS: %w", err)
 	}
-	// From 1.32, answers about the cluster's own names are not cached.
-	cacheCluster := opts.Version.Minor() < 32
 	return coreDNS{
 		fixed:      slices.Concat(identity(CoreDNSName, CoreDNSRole, CoreDNSRole), []upsert.Object{coreDNSRole(), dnsService(address.String())}),
-		configMap:  componentconfig.ConfigMap(CoreDNSName, map[string]string{CorefileKey: corefile(domain, cacheCluster)}, false),
+		configMap:  componentconfig.ConfigMap(CoreDNSName, map[string]string{CorefileKey: corefile(domain, opts.Version.CoreDNSCachesClusterNames())}, false),
 		deployment: deployment,
 	}, nil
 }

@@ -18,19 +18,6 @@ const (
 	waitForAllGate  = "WaitForAllControlPlaneComponents"
 )
 
-// gate holds the minors in which a feature gate was added, locked on and
-// removed. Zero is "before the oldest" for the first, and "not yet" for the others.
-type gate struct{ added, locked, removed int }
-
-var gates = map[string]gate{
-	localModeGate:   {locked: 35, removed: 36},
-	learnerGate:     {locked: 32, removed: 33},
-	localSocketGate: {added: 32, locked: 36, removed: 37},
-	ecdsaGate:       {removed: 37},
-	rootlessGate:    {},
-	waitForAllGate:  {locked: 34, removed: 35},
-}
-
 // Features is what kubeadm's feature gates come to in a cluster's version.
 type Features struct {
 	// ControlPlaneKubeletLocalMode points a control plane's kubelet at the API
@@ -72,9 +59,12 @@ func (c *Config) KeyType() pki.KeyType {
 
 // featureGates checks the gates. version is zero if their lifetimes do not matter.
 func (v validator) featureGates(at field, given map[string]bool, version release.Version) {
+	gates := version.KubeadmGates()
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		g, known := gates[name]
-		reached := func(minor int) bool { return !version.IsZero() && minor != 0 && version.Minor() >= minor }
+		stage, known := gates[name]
+		reached := func(stage release.Gate) func(release.Version) bool {
+			return func(v release.Version) bool { return v.KubeadmGates()[name] >= stage }
+		}
 		switch at, on := at.child(name), given[name]; {
 		case name == rootlessGate && on:
 			v.add(at, "not supported: the control plane runs as root; remove it, or set a securityContext with patches")
@@ -86,12 +76,13 @@ func (v validator) featureGates(at field, given map[string]bool, version release
 			v.add(at, "not a feature gate of kubeadm (a component's gates go in its extraArgs)%s", suggest(name, maps.Keys(gates)))
 		case name == learnerGate && !on:
 			v.add(at, "cannot be turned off: members join as learners, so that a failed join cannot cost the quorum")
-		case reached(g.removed):
-			v.add(at, "was removed in Kubernetes 1.%d; leave it out", g.removed)
-		case reached(g.locked) && !on:
-			v.add(at, "cannot be turned off from Kubernetes 1.%d; leave it out", g.locked)
+		case version.IsZero():
+		case stage == release.GateRemoved:
+			v.add(at, "was removed in Kubernetes 1.%d; leave it out", release.First(reached(stage)).Minor())
+		case stage == release.GateLocked && !on:
+			v.add(at, "cannot be turned off from Kubernetes 1.%d; leave it out", release.First(reached(stage)).Minor())
 		default:
-			v.since(at, version, g.added)
+			v.since(at, version, reached(release.GateOpen))
 		}
 	}
 }

@@ -34,13 +34,13 @@ func (v validator) cluster(at field, c *ClusterConfiguration) {
 	v.positive(at.child("certificateValidityPeriod"), c.CertificateValidityPeriod)
 	v.positive(at.child("caCertificateValidityPeriod"), c.CACertificateValidityPeriod)
 	if external := c.Etcd.External; external != nil && len(external.HTTPEndpoints) > 0 {
-		v.since(at+".etcd.external.httpEndpoints", version, 35)
+		v.since(at+".etcd.external.httpEndpoints", version, release.Version.KubeadmTakesEtcdHTTPEndpoints)
 	}
 
 	at, algorithm := at.child("encryptionAlgorithm"), c.EncryptionAlgorithm
 	oneOf(v, at, algorithm, pki.RSA2048, pki.RSA3072, pki.RSA4096, pki.ECDSAP256, pki.ECDSAP384)
 	if algorithm == pki.ECDSAP384 {
-		v.since(at, version, 34)
+		v.since(at, version, release.Version.KubeadmTakesECDSAP384)
 	}
 	// RSA-2048 says nothing: it is written as the default even beside the gate.
 	if !v.cfg.joining() && algorithm != "" && algorithm != pki.RSA2048 && algorithm != v.cfg.KeyType() {
@@ -50,9 +50,9 @@ func (v validator) cluster(at field, c *ClusterConfiguration) {
 
 // since refuses a setting that would keep the cluster's own release of kubeadm
 // from reading the stored configuration.
-func (v validator) since(at field, version release.Version, minor int) {
-	if !version.IsZero() && version.Minor() < minor && !v.cfg.joining() {
-		v.add(at, "needs Kubernetes 1.%d or later", minor)
+func (v validator) since(at field, version release.Version, takes func(release.Version) bool) {
+	if !version.IsZero() && !takes(version) && !v.cfg.joining() {
+		v.add(at, "needs Kubernetes 1.%d or later", release.First(takes).Minor())
 	}
 }
 
@@ -81,7 +81,10 @@ func hostBits(subnet netip.Prefix) int { return subnet.Addr().BitLen() - subnet.
 // mostServiceBits is the API server's limit on a Service range: 20 bits while
 // it keeps a bitmap of the addresses, and 64 once two of its gates are on.
 func mostServiceBits(version release.Version, args []Arg) int {
-	on := map[string]bool{"MultiCIDRServiceAllocator": version.Minor() >= 33, "DisableAllocatorDualWrite": version.Minor() >= 34}
+	on := map[string]bool{
+		"MultiCIDRServiceAllocator": version.MultiCIDRServiceAllocator(),
+		"DisableAllocatorDualWrite": version.DisableAllocatorDualWrite(),
+	}
 	for _, arg := range args {
 		for setting := range strings.SplitSeq(arg.Value, ",") {
 			if name, value, _ := strings.Cut(setting, "="); arg.Name == "feature-gates" {

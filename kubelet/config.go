@@ -118,7 +118,7 @@ func defaultDocument(opts ConfigOptions) (componentconfig.Document, error) {
 	defaults.Authentication.X509.ClientCAFile = path.Join(cmp.Or(opts.CertificatesDir, pki.DefaultDir), pki.CertFile(pki.ClusterCA))
 	defaults.Authorization.Mode = kubeletv1beta1.KubeletAuthorizationModeWebhook
 	document, err := componentconfig.From(&defaults)
-	if opts.Version.Minor() < 32 {
+	if !opts.Version.KubeletHasCrashLoopBackOff() {
 		delete(document, "crashLoopBackOff") // that kubelet would warn of an unknown field
 	}
 	return document, err

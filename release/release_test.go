@@ -92,6 +92,12 @@ func TestRulesChangeAtTheirRelease(t *testing.T) {
 		"livez":       {release.Version.SchedulerHasLivez, "1.31.9", "1.32.0"},
 		"probe port":  {release.Version.NamedProbePort, "1.33.9", "1.34.0"},
 		"flex volume": {release.Version.MountsFlexVolumes, "1.36.0", "1.35.9"},
+		"DNS cache":   {release.Version.CoreDNSCachesClusterNames, "1.32.0", "1.31.9"},
+		"back-off":    {release.Version.KubeletHasCrashLoopBackOff, "1.31.9", "1.32.0"},
+		"multi-CIDR":  {release.Version.MultiCIDRServiceAllocator, "1.32.9", "1.33.0"},
+		"dual write":  {release.Version.DisableAllocatorDualWrite, "1.33.9", "1.34.0"},
+		"P-384":       {release.Version.KubeadmTakesECDSAP384, "1.33.9", "1.34.0"},
+		"etcd HTTP":   {release.Version.KubeadmTakesEtcdHTTPEndpoints, "1.34.9", "1.35.0"},
 	} {
 		for v := range strings.FieldsSeq(rule.no) {
 			assert.False(t, rule.holds(release.MustParse(v)), "%s at %s", name, v)
@@ -100,6 +106,21 @@ func TestRulesChangeAtTheirRelease(t *testing.T) {
 			assert.True(t, rule.holds(release.MustParse(v)), "%s at %s", name, v)
 		}
 	}
+}
+
+func TestAFeatureGateGoesThroughItsStages(t *testing.T) {
+	for version, want := range map[string]release.Gate{
+		"1.31.9": release.GateNotYet, "1.32.0": release.GateOpen, "1.35.9": release.GateOpen,
+		"1.36.0": release.GateLocked, "1.37.0": release.GateRemoved, "1.40.0": release.GateRemoved,
+	} {
+		assert.Equal(t, want, release.MustParse(version).KubeadmGates()["NodeLocalCRISocket"], version)
+	}
+	assert.Equal(t, release.GateOpen, release.Newest().KubeadmGates()["RootlessControlPlane"])
+}
+
+func TestFirstFindsTheMinorThatBroughtARule(t *testing.T) {
+	assert.Equal(t, release.MustParse("1.33.0"), release.First(release.Version.KubeletLocalMode))
+	assert.Zero(t, release.First(func(release.Version) bool { return false }))
 }
 
 func TestEtcdFlagsFollowTheTagIfItIsAVersion(t *testing.T) {

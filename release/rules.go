@@ -16,6 +16,17 @@ func (v Version) from(minor, patch int) bool {
 	return v.Minor() > minor || v.Minor() == minor && v.Patch() >= patch
 }
 
+// First returns the oldest known minor, as its .0 release, for which a predicate
+// holds, or the zero value if there is none.
+func First(holds func(Version) bool) Version {
+	for v := Oldest(); v.minor <= newestMinor; v.minor++ {
+		if holds(v) {
+			return v
+		}
+	}
+	return Version{}
+}
+
 // KubeletClientHasOwnBinding reports whether the API server's certificate for
 // kubelets has no group and gets its rights from a ClusterRoleBinding of its
 // own: from 1.33.12, 1.34.8, 1.35.5, 1.36.1 and 1.37.
@@ -55,6 +66,30 @@ func (v Version) NamedProbePort() bool { return v.from(34, 0) }
 // MountsFlexVolumes reports whether the controller manager is given the host's
 // FlexVolume plugins: through 1.35.
 func (v Version) MountsFlexVolumes() bool { return !v.from(36, 0) }
+
+// CoreDNSCachesClusterNames reports whether the default Corefile caches answers
+// about the cluster's own names: through 1.31.
+func (v Version) CoreDNSCachesClusterNames() bool { return !v.from(32, 0) }
+
+// KubeletHasCrashLoopBackOff reports whether the kubelet's configuration has
+// the field crashLoopBackOff: from 1.32.
+func (v Version) KubeletHasCrashLoopBackOff() bool { return v.from(32, 0) }
+
+// MultiCIDRServiceAllocator reports whether the API server's feature gate of
+// that name is on by default: from 1.33.
+func (v Version) MultiCIDRServiceAllocator() bool { return v.from(33, 0) }
+
+// DisableAllocatorDualWrite reports whether the API server's feature gate of
+// that name is on by default: from 1.34.
+func (v Version) DisableAllocatorDualWrite() bool { return v.from(34, 0) }
+
+// KubeadmTakesECDSAP384 reports whether kubeadm knows the encryptionAlgorithm
+// ECDSA-P384: from 1.34.
+func (v Version) KubeadmTakesECDSAP384() bool { return v.from(34, 0) }
+
+// KubeadmTakesEtcdHTTPEndpoints reports whether kubeadm knows the field
+// etcd.external.httpEndpoints: from 1.35.
+func (v Version) KubeadmTakesEtcdHTTPEndpoints() bool { return v.from(35, 0) }
 
 // EtcdTakesExperimentalFlags reports whether the etcd with the given image tag
 // is older than 3.6, which renamed those flags. A tag that is no version, such
