@@ -5,6 +5,9 @@ import "slices"
 // CheckRemove returns the error with which [Client.Remove] would refuse to
 // remove a member from a cluster in this state, or nil.
 func (h Health) CheckRemove(peerURL string) error {
+	if _, err := parsePeerURL(peerURL); err != nil {
+		return err
+	}
 	if !h.Quorum {
 		return h.lost()
 	}
@@ -12,8 +15,12 @@ func (h Health) CheckRemove(peerURL string) error {
 	if !slices.ContainsFunc(h.Members, votesAt) {
 		return nil
 	}
-	rest := Health{Members: slices.DeleteFunc(slices.Clone(h.Members), votesAt)}
-	switch count := rest.tally(); {
+	return Health{Members: slices.DeleteFunc(slices.Clone(h.Members), votesAt)}.checkRemaining()
+}
+
+// checkRemaining judges the members that the removal of a voter would leave.
+func (h Health) checkRemaining() error {
+	switch count := h.tally(); {
 	case count.Voters == 0:
 		return ErrLastMember
 	case count.Healthy < count.Needed:

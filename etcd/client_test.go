@@ -176,3 +176,7 @@ func BenchmarkJoin(b *testing.B) {
 		c.first.process.Stop()
 	}
 }
+
+func TestCheckRemoveRefusesAMalformedURLAsRemoveDoes(t *testing.T) {
+	require.ErrorContains(t, etcd.Health{Quorum: true}.CheckRemove("ftp://192.0.2.1"), "starts with https://")
+}

@@ -24,9 +24,10 @@ import (
 // the first until ctx ends, and then fails with [ErrNoEndpoints]. Do not call
 // it for a cluster with external etcd.
 func Endpoints(ctx context.Context, client kubernetes.Interface) ([]string, error) {
+	const selector = staticpod.ComponentLabel + "=" + string(staticpod.Etcd) + "," + staticpod.TierLabel + "=" + staticpod.Tier
 	urls, err := retry.Value(ctx, func(ctx context.Context) ([]string, error) {
 		pods, err := client.CoreV1().Pods(metav1.NamespaceSystem).List(ctx,
-			metav1.ListOptions{LabelSelector: "component=etcd,tier=control-plane"})
+			metav1.ListOptions{LabelSelector: selector})
 		if err != nil {
 			return nil, err
 		}

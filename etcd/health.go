@@ -127,6 +127,9 @@ var (
 // examine asks members for their status. A reply counts for the member that
 // signs it, whichever address led there.
 func (c *Client) examine(ctx context.Context, members ...Member) []MemberHealth {
+	if len(members) == 0 {
+		return nil
+	}
 	replies := map[uint64]answer[*pb.StatusResponse]{}
 	failures := map[endpoint.Endpoint]error{}
 	missing := func(m Member) bool { _, ok := replies[m.ID]; return !ok && m.Started() }

@@ -3,6 +3,7 @@ package etcd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -78,20 +79,17 @@ func (r *removal) attempt(ctx context.Context) error {
 func (r *removal) removeVoter(ctx context.Context, list roster, member Member) error {
 	// The member itself is not waited for: it may be on a machine that is gone.
 	others := slices.DeleteFunc(slices.Clone(list.members), func(m Member) bool { return m.Learner || m.ID == member.ID })
-	if len(others) == 0 {
-		return ErrLastMember
-	}
 	rest := Health{Members: r.client.examine(ctx, others...)}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	count, doubted := rest.tally(), r.doubted
-	switch r.doubted = count.Healthy < count.Needed; {
-	case r.doubted && doubted:
-		return count
+	refusal, doubted := rest.checkRemaining(), r.doubted
+	switch r.doubted = refusal != nil; {
+	case errors.Is(refusal, ErrLastMember), r.doubted && doubted:
+		return refusal
 	case r.doubted:
 		// An election, or another removal since the list was read, looks the same.
-		return retry.Again(count)
+		return retry.Again(refusal)
 	}
 	healthy := slices.DeleteFunc(rest.Members, func(m MemberHealth) bool { return m.Err != nil })
 	if healthy[0].leaderID == member.ID && r.handovers < maxHandovers {
