@@ -13,7 +13,6 @@ import (
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/store"
-	"github.com/kubeboot/kubeboot/token"
 )
 
 // The names that kubeadm gives to entries.
@@ -146,14 +145,21 @@ func (o Options) issue(cfg *Config, ca *pki.CA, user User, key crypto.Signer) (*
 	return cfg.WithPair(pair)
 }
 
+// Token is a bearer token, such as a token.Token. Naming that type here would
+// link a clientset into every user of this package.
+type Token interface {
+	// Reveal returns the whole token, or "" if it is not set.
+	Reveal() string
+}
+
 // ForToken returns a kubeconfig that authenticates with a bootstrap token, as
 // bootstrap-kubelet.conf does. It takes at most one [Options].
-func ForToken(server endpoint.Endpoint, ca []*x509.Certificate, bearer token.Token, opts ...Options) (*Config, error) {
+func ForToken(server endpoint.Endpoint, ca []*x509.Certificate, bearer Token, opts ...Options) (*Config, error) {
 	o, err := optional(opts)
 	if err != nil {
 		return nil, err
 	}
-	if bearer.IsZero() {
+	if bearer == nil || bearer.Reveal() == "" {
 		return nil, fmt.Errorf("%w: the token is not set", ErrInvalid)
 	}
 	cfg, err := o.base(server, ca, BootstrapUserName)
@@ -164,7 +170,7 @@ func ForToken(server endpoint.Endpoint, ca []*x509.Certificate, bearer token.Tok
 }
 
 // WithToken returns a copy whose user has this token and no other credential.
-func (c *Config) WithToken(bearer token.Token) *Config {
+func (c *Config) WithToken(bearer Token) *Config {
 	copied := c.withUser(BootstrapUserName)
 	*copied.user() = clientcmdapi.AuthInfo{Token: bearer.Reveal()}
 	return copied

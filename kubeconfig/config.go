@@ -36,6 +36,9 @@ var (
 	ErrInvalid = errors.New("invalid kubeconfig")
 	// ErrForeignCA is a kubeconfig that does not trust the cluster's CA.
 	ErrForeignCA = errors.New("the kubeconfig does not trust the cluster's CA")
+	// ErrOtherContext is a file with several users or clusters that [Ensure] will
+	// not rewrite, because its current context is not the wanted one.
+	ErrOtherContext = errors.New("another context is in use")
 	// ErrNoCertificate is a kubeconfig with no client certificate.
 	ErrNoCertificate = errors.New("the kubeconfig has no client certificate")
 	// ErrUnreadPath is a file that a kubeconfig names and that could not be

@@ -23,6 +23,8 @@ import (
 //   - Credentials that live elsewhere are kept: the kubelet's rotating
 //     certificate, a token, an exec plugin. Such a file that trusts another CA
 //     is an error matching [ErrForeignCA].
+//   - A file with several entries that has been switched to another user or
+//     cluster is an error matching [ErrOtherContext].
 //   - With an external CA the files are only checked, and what is lacking
 //     comes back as a [*pki.ExternalCAError].
 //

@@ -112,6 +112,28 @@ func TestRenewalBringsTheEmbeddedCAInLine(t *testing.T) {
 	assert.NoError(t, load(t, s, adminFile).Check(next))
 }
 
+func TestAFileSwitchedToAnotherContextLosesNoCredentials(t *testing.T) {
+	ca := newCA(nil)
+	for name, other := range map[string]*kubeconfig.Config{
+		"another user":    must(kubeconfig.ForClient(adminFile.Server, ca, kubeconfig.User{Name: "alice"}, quick)),
+		"another cluster": admin(newCA(nil)),
+	} {
+		raw, added := admin(ca).Raw(), other.Raw()
+		own, selected := raw.CurrentContext, added.Contexts[added.CurrentContext]
+		raw.Clusters["other"], raw.AuthInfos["other"] = added.Clusters[selected.Cluster], added.AuthInfos[selected.AuthInfo]
+		selected.Cluster, selected.AuthInfo = "other", "other"
+		raw.Contexts["other"], raw.CurrentContext = selected, "other"
+		s := new(store.Memory)
+		write(t, s, adminFile.Name, must(must(kubeconfig.FromRaw(raw)).Marshal()))
+		assert.ErrorIs(t, refused(t, s, ca, quick, adminFile), kubeconfig.ErrOtherContext, name)
+
+		raw.CurrentContext = own
+		write(t, s, adminFile.Name, must(must(kubeconfig.FromRaw(raw)).Marshal()))
+		assert.Contains(t, ensure(t, s, ca, inYears(2), adminFile), "expired", name)
+		assert.Equal(t, raw.AuthInfos["other"].ClientKeyData, load(t, s, adminFile).Raw().AuthInfos["other"].ClientKeyData, name)
+	}
+}
+
 func TestANewServerOrNodeNameIsFollowed(t *testing.T) {
 	s, ca, file := new(store.Memory), newCA(nil), kubeletFile
 	ensure(t, s, ca, quick, file)

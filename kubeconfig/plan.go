@@ -68,8 +68,17 @@ func (o Options) plan(ctx context.Context, s store.Store, ca *pki.CA, file File)
 		return nil, err
 	}
 	p := &plan{File: file, cfg: cfg, exists: true}
+	certs, err := cfg.Certificates()
+	anotherUsers := err == nil && certs[0].Subject.CommonName != file.User.Name
 	if err := o.judge(p, ca); err != nil {
 		return nil, fmt.Errorf("%s: %w", location, err)
+	}
+	// After "kubectl config use-context", a reissue would overwrite what may be
+	// the only copy of another user's or cluster's credentials.
+	if raw := cfg.raw; anotherUsers && p.lacks != nil && max(len(raw.AuthInfos), len(raw.Clusters)) > 1 ||
+		len(raw.Clusters) > 1 && errors.Is(cfg.checkTrust(ca), ErrForeignCA) {
+		return nil, fmt.Errorf("%s: %w: its current context %.100q is not %s's on this cluster, and it holds other entries: switch back with kubectl config use-context, or move the file away",
+			location, ErrOtherContext, raw.CurrentContext, file.User.Name)
 	}
 	if p.lacks == nil {
 		return p, nil
@@ -78,7 +87,7 @@ func (o Options) plan(ctx context.Context, s store.Store, ca *pki.CA, file File)
 		p.key, _ = cfg.Key()
 	}
 	// The entries of a file that was another user's would carry the wrong name.
-	if certs, err := cfg.Certificates(); err == nil && certs[0].Subject.CommonName != file.User.Name {
+	if anotherUsers {
 		p.cfg = fresh
 	}
 	return p, nil
