@@ -35,8 +35,9 @@ func Get(ctx context.Context, client kubernetes.Interface, id string) (Info, err
 }
 
 // Check says why the cluster would refuse t, which the API server never tells
-// the bearer: [ErrNotFound], [ErrWrongSecret] or [ErrExpired]. The client must
-// be one that may read tokens, such as an administrator's.
+// the bearer: [ErrNotFound], [ErrWrongSecret], [ErrExpired], or [ErrInvalid] for
+// a token without the usage [Authentication]. The client must be one that may
+// read tokens, such as an administrator's.
 func Check(ctx context.Context, client kubernetes.Interface, t Token) error {
 	info, err := Get(ctx, client, t.id)
 	if err != nil {
@@ -44,6 +45,9 @@ func Check(ctx context.Context, client kubernetes.Interface, t Token) error {
 	}
 	if info.Token != t {
 		return failed(t.id, ErrWrongSecret)
+	}
+	if !info.Allows(Authentication) {
+		return failed(t.id, fmt.Errorf("%w: it lacks the usage %s; create a token that has it", ErrInvalid, Authentication))
 	}
 	return failed(t.id, info.checkLive(time.Now()))
 }

@@ -228,3 +228,11 @@ func TestAnExpiredTokenIsNamedAndNotRevived(t *testing.T) {
 	require.ErrorIs(t, err, token.ErrExpired)
 	assert.EqualError(t, err, "bootstrap token abcdef: expired at 2020-01-02T03:04:05Z: create a new token")
 }
+
+func TestCheckNamesATokenThatMayNotAuthenticate(t *testing.T) {
+	secret, err := token.ToSecret(token.Options{Token: sample, Usages: []token.Usage{token.Signing}})
+	require.NoError(t, err)
+	err = token.Check(t.Context(), fake.NewClientset(secret), sample)
+	require.ErrorIs(t, err, token.ErrInvalid)
+	assert.ErrorContains(t, err, "lacks the usage authentication")
+}
