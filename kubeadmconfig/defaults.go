@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	defaultCertificatesDir = staticpod.DefaultCertificatesDir
+	defaultCertificatesDir = pki.DefaultDir
 	defaultCRISocket       = kubelet.DefaultCRISocket
 	year                   = 365 * 24 * time.Hour
 

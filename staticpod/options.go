@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/release"
 )
 
@@ -33,10 +34,8 @@ func (c Component) FileName() string { return string(c) + ".yaml" }
 
 // The folders of a node, unless told otherwise.
 const (
-	DefaultManifestsDir    = "/etc/kubernetes/manifests"
-	DefaultCertificatesDir = "/etc/kubernetes/pki"
-	DefaultKubeconfigDir   = "/etc/kubernetes"
-	DefaultEtcdDataDir     = "/var/lib/etcd"
+	DefaultManifestsDir = "/etc/kubernetes/manifests"
+	DefaultEtcdDataDir  = "/var/lib/etcd"
 )
 
 // What the pods are found by, as mirror pods in the cluster.
@@ -77,9 +76,9 @@ type Options struct {
 	// ImageRepository defaults to [release.DefaultRepository].
 	ImageRepository string
 
-	// CertificatesDir defaults to [DefaultCertificatesDir].
+	// CertificatesDir defaults to [pki.DefaultDir].
 	CertificatesDir string
-	// KubeconfigDir defaults to [DefaultKubeconfigDir].
+	// KubeconfigDir defaults to /etc/kubernetes.
 	KubeconfigDir string
 	// ExternalCA says that the node has no ca.key. The controller manager then
 	// signs no certificate requests.
@@ -149,8 +148,8 @@ func (o Options) withDefaults() (Options, error) {
 	o.BindPort = cmp.Or(o.BindPort, endpoint.APIServerPort)
 	o.Network = o.Network.WithDefaults()
 	o.ClusterName = cmp.Or(o.ClusterName, "kubernetes")
-	o.CertificatesDir = path.Clean(cmp.Or(o.CertificatesDir, DefaultCertificatesDir))
-	o.KubeconfigDir = path.Clean(cmp.Or(o.KubeconfigDir, DefaultKubeconfigDir))
+	o.CertificatesDir = path.Clean(cmp.Or(o.CertificatesDir, pki.DefaultDir))
+	o.KubeconfigDir = path.Clean(cmp.Or(o.KubeconfigDir, "/etc/kubernetes"))
 	o.Etcd.DataDir = path.Clean(cmp.Or(o.Etcd.DataDir, DefaultEtcdDataDir))
 	o.StartupTimeout = cmp.Or(o.StartupTimeout, 4*time.Minute)
 	if !path.IsAbs(o.SignerCertFile) {
