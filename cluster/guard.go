@@ -88,12 +88,12 @@ func unlessAbsent[T any](value T, err error) (T, error) {
 // was set up with. Of a node that kubeadm made, only the name is known.
 func (n *Node) changedSettings(ctx context.Context) []string {
 	if n.record.Flow == n.plan.flow.name && n.record.Settings != nil {
-		changed := differing(n.record.Settings, n.settings(), func(a, b string) bool { return a == b })
-		// An upgrade changes that in the cluster, so the cluster is asked.
-		return slices.DeleteFunc(changed, func(name string) bool { return name == kubeadmconfig.ClusterKind })
+		changed := changedDigests(n.record.Settings, n.settings())
+		// An upgrade changes these in the cluster, so the cluster is asked.
+		return slices.DeleteFunc(changed, func(name string) bool { return name == kubeadmconfig.ClusterKind || name == servicesSetting })
 	}
 	if name := n.kubeletName(ctx); name != "" && name != n.Config.Registration().Name {
-		return []string{"nodeRegistration.name"}
+		return []string{nameSetting}
 	}
 	return nil
 }

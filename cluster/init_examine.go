@@ -65,7 +65,7 @@ func (n *Node) refuseJoiner(ctx context.Context) error {
 // refuseChangeUnderOthers ends the time for corrections once another node has
 // joined, which can be before init has finished.
 func (n *Node) refuseChangeUnderOthers(ctx context.Context) error {
-	changed := differing(n.record.Settings, n.settings(), func(a, b string) bool { return a == b })
+	changed := changedDigests(n.record.Settings, n.settings())
 	if n.record.Settings == nil || len(changed) == 0 {
 		return nil
 	}

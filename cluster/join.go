@@ -25,6 +25,7 @@ import (
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/token"
 )
 
@@ -105,8 +106,26 @@ func examineJoin(ctx context.Context, n *Node) error {
 	if err := n.readCluster(ctx); err != nil {
 		return err
 	}
+	if err := n.checkOwnCAs(ctx); err != nil {
+		return err
+	}
 	n.note("joining %s, Kubernetes %s, as %s", n.joined.Endpoint, n.Config.Cluster.KubernetesVersion, n.Config.Registration().Name)
 	return n.checkBuilds(ctx)
+}
+
+// checkOwnCAs refuses a control plane that has neither the CAs nor a key to
+// download them with, before its kubelet registers a Node.
+func (n *Node) checkOwnCAs(ctx context.Context) error {
+	if !n.Config.IsControlPlane() || !n.Config.CertificateKey().IsZero() || n.plan.picked || n.plan.customised {
+		return nil
+	}
+	set, err := n.Config.Certificates()
+	if err != nil {
+		return err
+	}
+	set.Leaves = nil
+	_, err = pki.Ensure(ctx, store.NewOverlay(n.PKI()), set)
+	return err
 }
 
 // findCluster discovers the cluster, and refuses a node that trusts another.
@@ -232,8 +251,7 @@ func whileNew(ctx context.Context, call func(context.Context) error) func() erro
 // checkNameIsFree keeps two machines from running as one Node.
 func (n *Node) checkNameIsFree(ctx context.Context, client kubernetes.Interface) error {
 	name := n.Config.Registration().Name
-	const setting = "nodeRegistration.name"
-	if n.finished || n.record.Settings[setting] == n.settings()[setting] {
+	if n.finished || n.record.Settings[nameSetting] == n.settings()[nameSetting] {
 		return nil
 	}
 	if old := n.kubeletName(ctx); old != "" && old != name {

@@ -60,11 +60,13 @@ type Plan struct {
 	steps  []Step
 	checks []preflight.Check
 
-	picked  bool
-	dryRun  bool
-	onEvent func(Event)
-	logger  *slog.Logger
-	err     error
+	picked bool
+	// customised says that steps of the caller's may supply what the node lacks.
+	customised bool
+	dryRun     bool
+	onEvent    func(Event)
+	logger     *slog.Logger
+	err        error
 }
 
 // flow is what surrounds the steps, and cannot be skipped.
@@ -98,6 +100,7 @@ func (p Plan) Replace(name string, run func(context.Context, *Node) error) Plan 
 		p.err = errors.Join(p.err, fmt.Errorf("replace step %q: it needs a function; to leave it out, use Skip", name))
 		return p
 	}
+	p.customised = true
 	var first *Step
 	return p.edit([]string{name}, func(step *Step, named bool) {
 		switch {
@@ -143,7 +146,7 @@ func (p Plan) Add(step Step, before ...string) Plan {
 			later.After = append(slices.Clip(later.After), step.Name)
 		}
 	})
-	p.steps = append(p.steps, step)
+	p.steps, p.customised = append(p.steps, step), true
 	return p
 }
 

@@ -30,6 +30,8 @@ type record struct {
 	// Settings are digests, by name, of what the kubelet was last started with.
 	Settings map[string]string `json:"settings,omitempty"`
 
+	// MadeEtcdData is etcd's data directory, if it held no data before init.
+	MadeEtcdData string `json:"madeEtcdData,omitempty"`
 	// ConfigNotUploaded says that init finished without that step.
 	ConfigNotUploaded bool `json:"configNotUploaded,omitempty"`
 	// Tokens and CertificateKey are those that init gave the cluster.

@@ -55,9 +55,7 @@ func leaveEtcd(discard bool) stepFunc {
 // confirmLeaving returns nil once the member's data may go.
 func (n *Node) confirmLeaving(ctx context.Context, member *etcdRecord, discard bool) error {
 	err := n.removeMember(ctx, member)
-	// An init that failed before it made a token has let no other member in.
-	record := n.recorded()
-	alone := record.Flow == initFlow && !record.Finished && !record.Piecemeal && len(record.Tokens) == 0 && len(member.Endpoints) <= 1
+	alone := n.recorded().neverOpened() && len(member.Endpoints) <= 1
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:
@@ -140,16 +138,20 @@ func (n *Node) deleteMember(ctx context.Context, member *etcdRecord) error {
 	if err := n.stopPods(ctx); err != nil {
 		return err
 	}
+	if err := n.deleteMemberData(ctx, member); err != nil {
+		return err
+	}
+	return n.removeFiles(ctx, staticpod.DefaultManifestsDir, staticpod.Etcd.FileName())
+}
+
+func (n *Node) deleteMemberData(ctx context.Context, member *etcdRecord) error {
 	if member.DataDir == "" {
 		n.Warn("etcd's manifest does not say where on this node its data is, so none is deleted")
 	} else if err := n.emptyDir(ctx, member.DataDir, func(entry string) bool { return entry != "member/" && entry != "member" }); err != nil {
 		return err
 	}
-	if member.WALDir != "" {
-		notLog := func(entry string) bool { return path.Ext(entry) != ".wal" && path.Ext(entry) != ".tmp" }
-		if err := n.emptyDir(ctx, member.WALDir, notLog); err != nil {
-			return err
-		}
+	if member.WALDir == "" {
+		return nil
 	}
-	return n.removeFiles(ctx, staticpod.DefaultManifestsDir, staticpod.Etcd.FileName())
+	return n.emptyDir(ctx, member.WALDir, func(entry string) bool { return path.Ext(entry) != ".wal" && path.Ext(entry) != ".tmp" })
 }

@@ -157,17 +157,18 @@ func (n *Node) settings() map[string]string {
 		patches = append(patches, []string{string(patch.Target), string(patch.Type), string(patch.Data)})
 	}
 	values := map[string]any{
-		"nodeRegistration.name":             node.Name,
+		nameSetting:                         node.Name,
 		"nodeRegistration.criSocket":        node.CRISocket,
 		"nodeRegistration.taints":           node.Taints,
 		"nodeRegistration.kubeletExtraArgs": node.KubeletExtraArgs,
-		"localAPIEndpoint":                  n.Config.LocalEndpoint(),
+		addressSetting:                      n.Config.LocalEndpoint(),
 		"patches":                           patches,
 		kubeadmconfig.KubeletKind:           n.Config.Kubelet,
 		kubeadmconfig.KubeProxyKind:         n.Config.KubeProxy,
 	}
 	if n.Config.Init != nil {
 		values["bootstrapTokens"], values[kubeadmconfig.ClusterKind] = n.Config.Init.BootstrapTokens, n.Config.Cluster
+		values[servicesSetting] = n.Config.Network().Services
 	}
 	digests := map[string]string{}
 	for name, value := range values {

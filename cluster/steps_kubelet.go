@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"io/fs"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -29,14 +28,7 @@ func startKubelet(ctx context.Context, n *Node) error {
 	if err != nil {
 		return err
 	}
-	wanted := n.settings()
-	if earlier := n.recorded().Settings; earlier != nil && !maps.Equal(earlier, wanted) && n.Config.Init != nil {
-		// Pods from before the correction would answer for those that replace them.
-		if err := n.stopPods(ctx); err != nil {
-			return err
-		}
-	}
-	if err := n.remember(ctx, func(r *record) { r.Settings = wanted }); err != nil {
+	if err := n.adoptSettings(ctx); err != nil {
 		return err
 	}
 	if err := errors.Join(n.Host.Disk.MakePrivateDir(ctx, staticpod.DefaultManifestsDir), n.giveIdentity(ctx, settings)); err != nil {

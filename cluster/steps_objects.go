@@ -167,6 +167,9 @@ func createTokens(ctx context.Context, n *Node) error {
 	if err != nil {
 		return err
 	}
+	if err := n.withdrawTokens(ctx, whole); err != nil {
+		return err
+	}
 	if err := n.remember(ctx, func(r *record) { r.Tokens = whole }); err != nil {
 		return err
 	}
@@ -181,6 +184,18 @@ func createTokens(ctx context.Context, n *Node) error {
 			}
 		}
 		return discovery.Publish(ctx, client, n.Config.Endpoint(), ca)
+	})
+}
+
+// withdrawTokens deletes those of a failed init's tokens that its correction no longer wants.
+func (n *Node) withdrawTokens(ctx context.Context, wanted []string) error {
+	return n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (_ store.Changes, err error) {
+		for _, earlier := range n.recorded().Tokens {
+			if !n.finished && !slices.Contains(wanted, earlier) {
+				err = errors.Join(err, n.didOne(token.Delete(ctx, client, earlier)))
+			}
+		}
+		return nil, err
 	})
 }
 

@@ -35,7 +35,8 @@ func TestAFailedInitNamesItsCauseAndCanBeCorrected(t *testing.T) {
 	} {
 		t.Run(fault.name, func(t *testing.T) {
 			node := node.For(t)
-			node.Write(configFile, setup{Cluster: fault.cluster}.String())
+			// The name and the service range are mistakes too, of the kind that ends up in etcd's data.
+			node.Write(configFile, setup{Init: "nodeRegistration: {name: wrong}", Services: "10.97.0.0/16", Cluster: fault.cluster}.String())
 			start := time.Now()
 			out := fails(t, node, initCommand(installer)...)
 			t.Logf("named after %s", time.Since(start).Round(100*time.Millisecond))
@@ -52,6 +53,8 @@ func TestAFailedInitNamesItsCauseAndCanBeCorrected(t *testing.T) {
 	invite := initWith(t, installer, node, setup{})
 	assert.Equal(t, ca, node.Read("/etc/kubernetes/pki/ca.crt"))
 	waitReady(node, node)
+	assert.Equal(t, []string{"node1"}, etcdMembers(t, node))
+	assert.Equal(t, "10.96.0.1", node.Kubectl("get", "service", "kubernetes", "-o", "jsonpath={.spec.clusterIP}"))
 
 	t.Run("then a second run changes nothing", func(t *testing.T) {
 		node := node.For(t)

@@ -28,6 +28,7 @@ func TestBothWaysWithKubeadm(t *testing.T) {
 			first, second, worker := nodes[0], nodes[1], nodes[2]
 			invite := initWith(t, way.founder, first, setup{Init: givenSecrets})
 			waitReady(first, first)
+			first.Eventually("jws-kubeconfig-abcdef", lab.Kubectl("get", "configmap", "cluster-info", "-n", "kube-public", "-o", "yaml")...)
 			objects[way.founder] = clusterObjects(t, first)
 
 			t.Log(second.Run(invite.controlPlane(way.joiner)...))
@@ -87,6 +88,7 @@ var listedDifferences = [][2]string{
 	{`(certificate-authority-data: )\S+`, "${1}CA"},
 	{`(jws-kubeconfig-abcdef: \S+\.\.)\S+`, "${1}SIGNATURE"},
 	{`bootstrap-token-[a-z0-9]{6}`, "bootstrap-token-ID"},
+	{`(?m)^ +preferences: \{\}\n`, ""},
 	{`(uid: )\S+`, "${1}UID"},
 }
 
