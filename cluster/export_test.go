@@ -1,0 +1,4 @@
+package cluster
+
+// ConnectAPI lets fake hosts make their clients as a real one does.
+var ConnectAPI = connectAPI
