@@ -64,9 +64,7 @@ func packages(t *testing.T) []pkg {
 		for list := goCommand(t, goos, "list", "-json=ImportPath,Imports,Deps", "./..."); list.More(); {
 			var p pkg
 			require.NoError(t, list.Decode(&p))
-			if p.ImportPath != module+"/internal/deps" {
-				all = append(all, p)
-			}
+			all = append(all, p)
 		}
 	}
 	require.True(t, slices.ContainsFunc(all, func(p pkg) bool { return folder(p.ImportPath) == "pki" }))
@@ -112,8 +110,7 @@ func TestImports(t *testing.T) {
 		}
 	})
 	each("link gRPC only to speak to etcd or the runtime", func(t *testing.T, p pkg, top string) {
-		// kubeadmconfig speaks to neither, but returns the options of preflight, which does.
-		speakers := []string{"etcd", "cri", "preflight", "diagnose", "kubeadmconfig", "cluster", "examples", "e2e"}
+		speakers := []string{"etcd", "cri", "preflight", "diagnose", "cluster", "examples", "e2e"}
 		if !slices.Contains(speakers, top) {
 			refuse(t, p, "google.golang.org/grpc")
 		}

@@ -171,19 +171,18 @@ func (n *Node) discover(ctx context.Context) (*discovery.Cluster, error) {
 		n.Progress("waiting: %v", reason)
 		n.waitingFor("waiting: " + reason.Error())
 	}
-	how := n.Config.Join.Discovery
+	how := n.Config.Discovery()
 	if how.File != nil {
-		opts := discovery.FileOptions{Token: how.TLSBootstrapToken, Dial: n.Host.Dial, Proxy: n.Host.Proxy, OnWait: onWait}
-		if strings.Contains(how.File.KubeConfigPath, "://") {
+		opts := how.FileOptions()
+		opts.Dial, opts.Proxy, opts.OnWait = n.Host.Dial, n.Host.Proxy, onWait
+		if how.File.IsURL() {
 			return discovery.FromURL(ctx, how.File.KubeConfigPath, opts)
 		}
 		return discovery.FromFile(ctx, n.Host.Files, n.Host.absolute(how.File.KubeConfigPath), opts)
 	}
-	byToken := how.BootstrapToken
-	found, err := discovery.Fetch(ctx, byToken.APIServerEndpoint, byToken.Token, discovery.Options{
-		Pins: byToken.CACertHashes, UnsafeSkipPins: byToken.UnsafeSkipCAVerification,
-		Dial: n.Host.Dial, Proxy: n.Host.Proxy, OnWait: onWait,
-	})
+	opts := how.BootstrapToken.Options()
+	opts.Dial, opts.Proxy, opts.OnWait = n.Host.Dial, n.Host.Proxy, onWait
+	found, err := discovery.Fetch(ctx, how.BootstrapToken.APIServerEndpoint, how.BootstrapToken.Token, opts)
 	if err == nil && !how.TLSBootstrapToken.IsZero() {
 		found.Kubeconfig = found.Kubeconfig.WithToken(how.TLSBootstrapToken)
 	}

@@ -1,11 +1,13 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/preflight"
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -35,7 +37,8 @@ func runPreflight(ctx context.Context, n *Node) error {
 	if err != nil {
 		return err
 	}
-	pull := n.Config.PullOptions()
+	node := n.Config.Registration()
+	pull := preflight.PullOptions{Policy: node.ImagePullPolicy, Serial: node.ImagePullSerial != nil && *node.ImagePullSerial}
 	pull.Progress = func(p preflight.Pull) {
 		if p.State != preflight.Present {
 			n.Progress("%s", p)
@@ -55,7 +58,10 @@ func (n *Node) runChecks(ctx context.Context, checks ...preflight.Check) error {
 }
 
 func (n *Node) preflightOptions(ctx context.Context) (preflight.Options, error) {
-	opts := n.Config.PreflightOptions()
+	opts, err := describeNode(n.Config)
+	if err != nil {
+		return opts, err
+	}
 	config, node, err := n.kubeletSetup(ctx)
 	if err != nil {
 		return opts, err
@@ -85,6 +91,28 @@ func (n *Node) preflightOptions(ctx context.Context) (preflight.Options, error) 
 	}
 	opts.Own = n.leftovers(ctx)
 	opts.Runtime, err = n.Runtime()
+	return opts, err
+}
+
+// describeNode gives the checks what the configuration says.
+func describeNode(cfg *kubeadmconfig.Config) (preflight.Options, error) {
+	images, err := cfg.Images()
+	address, _ := cfg.LocalEndpoint().Host().Addr()
+	opts := preflight.Options{
+		Version: images.Version, SandboxImage: images.Pause(),
+		NodeName: cfg.Registration().Name, Address: address, BindPort: cfg.LocalEndpoint().Port(),
+		Endpoint: cfg.Endpoint(), Network: cfg.Network(), Joining: cfg.Join != nil, CertificatesDir: cfg.CertificatesDir(),
+	}
+	if opts.Joining && cfg.Join.Discovery.BootstrapToken != nil {
+		opts.Endpoint = cmp.Or(cfg.Cluster.ControlPlaneEndpoint, cfg.Join.Discovery.BootstrapToken.APIServerEndpoint)
+	}
+	external := cfg.Cluster.Etcd.External
+	if opts.ExternalEtcd = external != nil; external == nil {
+		opts.EtcdDataDir = cfg.Cluster.Etcd.Local.DataDir
+	} else if !opts.Joining || cfg.CertificateKey().IsZero() { // otherwise they come with the shared certificates
+		files := []string{external.CAFile, external.CertFile, external.KeyFile}
+		opts.ExternalEtcdFiles = slices.DeleteFunc(files, func(file string) bool { return file == "" })
+	}
 	return opts, err
 }
 

@@ -114,7 +114,7 @@ func etcdMembers(t *testing.T, node *lab.Node) []string {
 	t.Helper()
 	const certs = "/etc/kubernetes/pki/etcd/"
 	out := node.Eventually(`"members"`, "curl", "-sS", "--cacert", certs+"ca.crt", "--cert", certs+"healthcheck-client.crt",
-		"--key", certs+"healthcheck-client.key", "-d", `{"linearizable": true}`, "https://127.0.0.1:2379/v3/cluster/member/list")
+		"--key", certs+"healthcheck-client.key", "-d", `{"linearizable": true}`, "https://localhost:2379/v3/cluster/member/list")
 	var list struct {
 		Members []struct {
 			Name      string

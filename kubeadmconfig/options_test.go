@@ -14,7 +14,6 @@ import (
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/pki"
-	"github.com/kubeboot/kubeboot/preflight"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/token"
@@ -107,8 +106,7 @@ func TestSettingsReachTheFlow(t *testing.T) {
 	assert.Equal(t, wholeKey, cfg.CertificateKey().Reveal())
 	assert.Equal(t, "/etc/kubernetes/patches", cfg.PatchesDir())
 	assert.Equal(t, 14*time.Second, cfg.Timeouts().EtcdAPICall)
-	assert.Equal(t, preflight.PullOptions{Policy: corev1.PullNever}, cfg.PullOptions())
-	assert.Equal(t, "/srv/etcd", cfg.PreflightOptions().EtcdDataDir)
+	assert.Equal(t, corev1.PullNever, cfg.Registration().ImagePullPolicy)
 	assert.Nil(t, cfg.CertShareOptions(nil).ExternalEtcd)
 
 	reset := must(parse(t, sample(t, "node")).ForReset())
@@ -128,7 +126,7 @@ func TestAJoiningControlPlaneCombinesItsFileWithTheCluster(t *testing.T) {
 	}, servers(must(cfg.KubeconfigFiles())))
 	assert.Equal(t, "cp-2", must(cfg.StaticPodOptions()).NodeName)
 	assert.Equal(t, []string{"preflight"}, cfg.SkipPhases())
-	assert.True(t, cfg.PullOptions().Serial)
+	assert.True(t, *cfg.Registration().ImagePullSerial)
 	assert.Equal(t, pin, cfg.Discovery().BootstrapToken.Options().Pins[0].String())
 	assert.Equal(t, "ghijkl", cfg.Discovery().TLSBootstrapToken.ID())
 }
@@ -138,8 +136,6 @@ func TestAWorkerNeedsTheClusterOnlyForWhatDependsOnIt(t *testing.T) {
 	assert.True(t, cfg.LocalEndpoint().IsZero())
 	assert.Nil(t, cfg.Registration().Taints)
 	assert.Equal(t, wholeToken, cfg.Discovery().FileOptions().Token.Reveal())
-	assert.Equal(t, "192.0.2.10:6443", cfg.PreflightOptions().Endpoint.String())
-	assert.True(t, cfg.PreflightOptions().Version.IsZero())
 	_, err := cfg.KubeletNodeOptions()
 	assert.ErrorContains(t, err, "gets it from Download")
 
@@ -155,9 +151,6 @@ func TestExternalEtcdLeavesOutAllOfTheLocalOne(t *testing.T) {
 	assert.Len(t, must(staticpod.Build(must(cfg.StaticPodOptions()))), 3)
 	assert.Len(t, must(cfg.ImageList()), 6)
 	assert.Equal(t, "/etc/etcd/client.key", cfg.CertShareOptions(nil).ExternalEtcd.KeyFile)
-	assert.Empty(t, cfg.PreflightOptions().EtcdDataDir)
-	assert.Len(t, cfg.PreflightOptions().ExternalEtcdFiles, 3)
-	assert.Empty(t, joining(t, "v1beta3").PreflightOptions().ExternalEtcdFiles, "the certificate key brings them")
 }
 
 func TestFeaturesFollowTheVersionUnlessAGateIsSet(t *testing.T) {
