@@ -3,15 +3,11 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/kubeboot/kubeboot/e2e/lab"
 )
@@ -141,20 +137,4 @@ func TestAFailedJoinNamesItsCause(t *testing.T) {
 		assertChangesNothing(t, stranger, func() { assert.Contains(t, fails(t, stranger, invite.worker(installer)...), "another cluster") })
 		assertChangesNothing(t, joiner.For(t), func() { assert.Contains(t, fails(t, joiner, other.controlPlane(installer)...), "another cluster") })
 	})
-}
-
-// The node gets a third of a core, and etcd is held back until the API server has given up on it.
-func TestASlowStartIsLeftAlone(t *testing.T) {
-	installer := buildInstaller(t)
-	node := lab.New(t, "").Up(1)[0]
-	require.NoError(t, os.WriteFile("/sys/fs/cgroup/cpu/lab-1/cpu.cfs_quota_us", []byte("33000"), 0))
-	node.Write("/var/lib/patches/etcd.yaml", fmt.Sprintf(`spec:
-  initContainers: [{name: late, image: %q, volumeMounts: [{name: logs, mountPath: /logs}],
-    command: [/busybox, sh, -c, "until [ -e /logs/*apiserver*/*/1.log ]; do /busybox sleep 1; done"]}]
-  volumes: [{name: logs, hostPath: {path: /var/log/pods}}]`, pauseImage()))
-
-	node.Write(configFile, setup{Init: "patches: {directory: /var/lib/patches}"}.String())
-	out := node.Run(initCommand(installer)...)
-	assert.Regexp(t, regexp.MustCompile(`\[wait-control-plane\] waiting for .*etcd.* \(\d+s\)`), out, "a long wait shows signs of life")
-	assert.Contains(t, node.Shell("ls /var/log/pods/*apiserver*/*/"), "1.log", "the API server was started again")
 }

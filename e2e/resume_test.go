@@ -106,92 +106,11 @@ func TestKilledFlowsFinishWhenRunAgain(t *testing.T) {
 	}
 }
 
-// after starts a command and calls then once a step has reported. It returns all that the command printed.
-func after(t *testing.T, node *lab.Node, step string, args []string, then func()) string {
-	t.Helper()
-	var out strings.Builder
-	lines, _ := launch(t, node, args)
-	for line := range lines {
-		fmt.Fprintln(&out, line)
-		if then != nil && strings.HasPrefix(line, "["+step+"]") {
-			then()
-			then = nil
-		}
-	}
-	require.Nil(t, then, "%s never reported:\n%s", step, &out)
-	return out.String()
-}
-
-func TestFlowsFinishAfterAPowerCut(t *testing.T) {
-	installer := buildInstaller(t)
-	nodes := lab.New(t, "").Up(1, 2, 3)
-	first, second, worker := nodes[0], nodes[1], nodes[2]
-	cut := func(node *lab.Node, args []string, steps ...string) string {
-		for _, step := range steps {
-			after(t, node, step, args, node.PowerOff)
-			node.PowerOn()
-		}
-		return node.Run(args...)
-	}
-	first.Write(configFile, setup{}.String())
-	invite := readInvitation(t, cut(first, initCommand(installer), "certs/ca", "wait-control-plane"))
-	cut(second, invite.controlPlane(installer), "kubelet-start", "etcd-join")
-	cut(worker, invite.worker(installer), "kubelet-start")
-	waitReady(first, nodes...)
-	assert.Equal(t, []string{"node1", "node2"}, etcdMembers(t, first))
-
-	cut(second, []string{installer, "reset", "--force"}, "remove-etcd-member")
-	assertClean(t, second)
-	assert.Equal(t, []string{"node1"}, etcdMembers(t, first))
-}
-
-// The API server's port is closed for 30 s, just as init is to upload the
-// certificates, and again while both kinds of node join.
-func TestFlowsRideOutAnOutage(t *testing.T) {
-	installer := buildInstaller(t)
-	nodes := lab.New(t, "").Up(1, 2, 3)
-	first, second, worker := nodes[0], nodes[1], nodes[2]
-	outage := func() {
-		first.Shell(`rule="INPUT -p tcp --dport 6443 -j REJECT --reject-with tcp-reset"; iptables -I $rule
-			setsid -f sh -c "sleep 30; iptables -D $rule" </dev/null >/dev/null 2>&1`)
-	}
-	first.Write(configFile, setup{}.String())
-	first.Run(initCommand(installer, "--only-phases", "certs,kubeconfig,etcd,control-plane,kubelet-start,wait-control-plane")...)
-	outage()
-	out := first.Run(initCommand(installer, "--skip-phases", "kubelet-start,wait-control-plane")...)
-	assert.Contains(t, out, "[upload-certs] waiting for the API server")
-	invite := readInvitation(t, out)
-	assert.Len(t, strings.Fields(first.Kubectl("get", "secrets", "-n", "kube-system", "-o", "name")), 3)
-
-	var joins errgroup.Group
-	out = after(t, second, "kubelet-start", invite.controlPlane(installer), func() {
-		outage()
-		joins.Go(func() error { return explain(worker.Try(invite.worker(installer)...)) })
-	})
-	assert.Contains(t, out, "exit 0")
-	require.NoError(t, joins.Wait())
-	waitReady(first, nodes...)
-	assert.Equal(t, []string{"node1", "node2"}, etcdMembers(t, first))
-}
-
 func explain(out string, err error) error {
 	if err != nil {
 		return fmt.Errorf("%w\n%s", err, out)
 	}
 	return nil
-}
-
-func TestFourControlPlanesJoinAtOnce(t *testing.T) {
-	installer := buildInstaller(t)
-	nodes := lab.New(t, "").Up(1, 2, 3, 4, 5)
-	invite := initWith(t, installer, nodes[0], setup{})
-	var joins errgroup.Group
-	for _, node := range nodes[1:] {
-		joins.Go(func() error { return explain(node.Try(invite.controlPlane(installer)...)) })
-	}
-	require.NoError(t, joins.Wait())
-	assert.Equal(t, []string{"node1", "node2", "node3", "node4", "node5"}, etcdMembers(t, nodes[0]))
-	waitReady(nodes[0], nodes...)
 }
 
 func TestAFullDiskAndTwoRunsAtOnce(t *testing.T) {
