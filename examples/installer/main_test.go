@@ -75,11 +75,11 @@ func TestRenderWritesOnceAndAppliesPatches(t *testing.T) {
 
 func TestMistakesAreNamedAndShowNoToken(t *testing.T) {
 	t.Setenv("KUBECONFIG", filepath.Join(t.TempDir(), "absent.conf"))
-	misspelt := write(t, "kubeadm.yaml", clusterYAML+"netwroking: {}\n")
+	misspelt := write(t, "kubeadm.yaml", clusterYAML+"netwerk: {}\n")
 	for says, args := range map[string][]string{
 		`"out" not set`:            {"render"},
 		"absent.yaml":              {"render", "--out", t.TempDir(), "--config", "absent.yaml"},
-		"kubeadm.yaml.*netwroking": {"render", "--out", t.TempDir(), "--config", misspelt},
+		"kubeadm.yaml.*netwerk": {"render", "--out", t.TempDir(), "--config", misspelt},
 		"unknown command":          {"token", someToken},
 		"unknown flag: --tll":      {"token", "create", "--tll", "1h"},
 		"--ttl":                    {"token", "create", "--ttl", someToken},
