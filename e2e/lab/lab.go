@@ -6,6 +6,7 @@ package lab
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -13,6 +14,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -39,17 +41,27 @@ type Lab struct {
 	PodFamilies string
 }
 
+var (
+	// machineLock is held until the process ends, so that a run is not made to
+	// queue behind another before each of its tests.
+	machineLock = sync.OnceValues(func() (*flock.Flock, error) {
+		lock := flock.New(filepath.Join(home(), "lock"))
+		return lock, errors.Join(os.MkdirAll(home(), 0o755), lock.Lock())
+	})
+	inUse sync.Mutex
+)
+
 // New waits for the lab to be free and holds it, empty, until the test ends.
 // Nodes boot with the given release; "" is [DefaultVersion].
 func New(t testing.TB, version string) *Lab {
 	t.Helper()
 	l := &Lab{t: t, Version: cmp.Or(version, DefaultVersion)}
 	l.must("check")
-	require.NoError(t, os.MkdirAll(home(), 0o755))
-	lock := flock.New(filepath.Join(home(), "lock"))
-	require.NoError(t, lock.Lock())
+	_, err := machineLock()
+	require.NoError(t, err)
+	inUse.Lock()
 	t.Cleanup(func() {
-		defer lock.Close()
+		defer inUse.Unlock()
 		l.must("down")
 	})
 	l.must("down")
