@@ -77,16 +77,16 @@ func TestMistakesAreNamedAndShowNoToken(t *testing.T) {
 	t.Setenv("KUBECONFIG", filepath.Join(t.TempDir(), "absent.conf"))
 	misspelt := write(t, "kubeadm.yaml", clusterYAML+"netwerk: {}\n")
 	for says, args := range map[string][]string{
-		`"out" not set`:            {"render"},
-		"absent.yaml":              {"render", "--out", t.TempDir(), "--config", "absent.yaml"},
+		`"out" not set`:         {"render"},
+		"absent.yaml":           {"render", "--out", t.TempDir(), "--config", "absent.yaml"},
 		"kubeadm.yaml.*netwerk": {"render", "--out", t.TempDir(), "--config", misspelt},
-		"unknown command":          {"token", someToken},
-		"unknown flag: --tll":      {"token", "create", "--tll", "1h"},
-		"--ttl":                    {"token", "create", "--ttl", someToken},
-		"token":                    {"token", "create", someToken + "0"},
-		"at least 1 arg":           {"token", "delete"},
-		"absent.conf":              {"token", "list"},
-		"ClusterConfiguration":     {"config", "upload", "--config", write(t, "init.yaml", initYAML)},
+		"unknown command":       {"token", someToken},
+		"unknown flag: --tll":   {"token", "create", "--tll", "1h"},
+		"--ttl":                 {"token", "create", "--ttl", someToken},
+		"token":                 {"token", "create", someToken + "0"},
+		"at least 1 arg":        {"token", "delete"},
+		"absent.conf":           {"token", "list"},
+		"ClusterConfiguration":  {"config", "upload", "--config", write(t, "init.yaml", initYAML)},
 	} {
 		out, err := installer(t, args...)
 		require.Error(t, err, says)
