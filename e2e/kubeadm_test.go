@@ -28,6 +28,8 @@ func TestBothWaysWithKubeadm(t *testing.T) {
 			first, second, worker := nodes[0], nodes[1], nodes[2]
 			invite := initWith(t, way.founder, first, setup{Init: givenSecrets})
 			waitReady(first, first)
+			// The controller manager's marks come in their own time.
+			first.Eventually("deployment.kubernetes.io/revision", lab.Kubectl("get", "deployment", "coredns", "-n", "kube-system", "-o", "yaml")...)
 			first.Eventually("jws-kubeconfig-abcdef", lab.Kubectl("get", "configmap", "cluster-info", "-n", "kube-public", "-o", "yaml")...)
 			objects[way.founder] = clusterObjects(t, first)
 
