@@ -20,8 +20,8 @@ const module = "github.com/kubeboot/kubeboot"
 var layers = slices.Concat(
 	[]string{"endpoint", "release", "store", "upsert"},
 	[]string{"pki", "token", "staticpod", "wait", "kubeconfig", "discovery", "etcd"},
-	[]string{"dryrun", "secretstore", "certshare", "addon", "balancer", "cri", "kubelet", "preflight", "diagnose"},
-	[]string{"kubeadmconfig"},
+	[]string{"dryrun", "secretstore", "certshare", "addon", "balancer", "cri", "kubelet", "controlplane", "preflight", "diagnose"},
+	[]string{"kubeadmconfig", "serving"},
 	[]string{"cluster"},
 	[]string{"clustertest", "examples", "e2e"},
 )
