@@ -50,6 +50,9 @@ func rootCommand() *cobra.Command {
 		resetCommand(),
 		tokenCommand(),
 		configCommand(),
+		controlPlaneCommand(),
+		issuerCommand(),
+		approveServingCommand(),
 		doctorCommand(),
 	)
 	return root
