@@ -1,0 +1,34 @@
+package repair_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/kubeboot/kubeboot/cluster"
+	"github.com/kubeboot/kubeboot/cluster/repair"
+	"github.com/kubeboot/kubeboot/serving"
+)
+
+func ExampleSetIssuer() {
+	plan, err := repair.SetIssuer(cluster.LocalHost(), "https://api.example.com:6443")
+	if err != nil {
+		panic(err)
+	}
+	// Run it on each control plane in turn, until none gives a PendingNodesError.
+	for _, step := range plan.Steps() {
+		fmt.Println(step.Name)
+	}
+	// Output:
+	// apiserver
+	// upload-config
+	// other-control-planes
+}
+
+func TestABadIssuerOrNoPolicyGivesNoPlan(t *testing.T) {
+	_, err := repair.SetIssuer(cluster.Host{}, "api.example.com:6443")
+	require.ErrorContains(t, err, "https URL")
+	_, err = repair.ApproveServing(cluster.Host{}, serving.Policy{})
+	require.ErrorIs(t, err, serving.ErrNoPolicy)
+}
