@@ -36,7 +36,7 @@ func (l *look) mixedFindings(ctx context.Context) (found Findings) {
 	for _, setting := range settings {
 		remedy := `give every control plane the same; "installer control-plane compare" (controlplane.Compare) lists what differs`
 		if setting == controlplane.Issuers || setting == controlplane.Audiences {
-			remedy = `this shows as "invalid bearer token": run "installer issuer set URL" (repair.SetIssuer) on each control plane in turn, until all exit 0`
+			remedy = `run "installer issuer set URL" (repair.SetIssuer) on each control plane in turn, until all exit 0`
 		}
 		found = append(found, newFinding(ControlPlanesDiffer, string(setting), remedy, evidence[setting]...))
 	}
