@@ -95,6 +95,7 @@ func (l *look) examine(ctx context.Context) Findings {
 	if !broken && !slices.ContainsFunc(clients, client.bootstrap) {
 		found = slices.Concat(found, l.mixedFindings(ctx), l.servingFindings(ctx))
 	}
+	found = l.withLoopback(ctx, found, clients)
 	if len(found) == 0 && slices.ContainsFunc(clients, client.bootstrap) {
 		return Findings{newFinding(KubeletNotAdmitted, "kubelet",
 			`if it has just started, wait; otherwise see with "kubectl get csr" that its request is approved, and that something signs it`,
