@@ -40,7 +40,15 @@ type JoinOption int
 // EvictStuckLearner lets a control plane remove another node's etcd learner
 // that makes no progress. etcd takes one learner at a time, so a failed join
 // otherwise blocks all later ones.
-const EvictStuckLearner JoinOption = iota + 1
+const EvictStuckLearner JoinOption = 1
+
+// UseBalancer points the kubelet at the node's balancer, on its default port,
+// with TLS verified whether or not the API servers have the loopback names. The
+// balancer must run, or be installed as a service: see [BalancerSteps].
+//
+// All nodes share kube-proxy's kubeconfig. A control plane points that too, if
+// every node uses a balancer; a worker has no right to, and warns if it is not.
+const UseBalancer JoinOption = 2
 
 // Join returns the plan that adds host to a cluster, as a worker or, if cfg has
 // a controlPlane, as a control plane.
@@ -67,7 +75,11 @@ func Join(cfg *kubeadmconfig.Config, host Host, options ...JoinOption) (Plan, er
 		changing("kubelet-wait-bootstrap", waitForKubelet, "kubelet-start", prepare+"control-plane"),
 		changing("control-plane-join/mark-control-plane", markNode, "kubelet-wait-bootstrap").except(worker),
 		Step{Name: "wait-control-plane", Run: waitForControlPlane, After: []string{prepare + "control-plane"}}.except(worker),
-	}}.Skip(cfg.SkipPhases()...)
+	}}
+	if slices.Contains(options, UseBalancer) {
+		plan = plan.withBalancer()
+	}
+	plan = plan.Skip(cfg.SkipPhases()...)
 	return plan, plan.err
 }
 

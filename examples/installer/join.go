@@ -14,7 +14,7 @@ import (
 func joinCommand() *cobra.Command {
 	var flags flowFlags
 	var pins []string
-	var evict bool
+	var evict, balance bool
 	cmd := &cobra.Command{Use: "join [HOST:PORT]", Short: "Add this machine to a cluster", Args: cobra.MaximumNArgs(1)}
 	flags.addNode(cmd)
 	cmd.Flags().StringSliceVar(&pins, "discovery-token-ca-cert-hash", nil, "a pin of the cluster's CA: sha256:HEX")
@@ -22,6 +22,7 @@ func joinCommand() *cobra.Command {
 	cmd.Flags().StringVar(&flags.overrides.DiscoveryFile, "discovery-file", "", "a kubeconfig that describes the cluster, as a path or an https URL")
 	cmd.Flags().BoolVar(&flags.overrides.ControlPlane, "control-plane", false, "join as a control plane")
 	cmd.Flags().BoolVar(&evict, "evict-stuck-learner", false, "remove another node's etcd learner if it makes no progress")
+	cmd.Flags().BoolVar(&balance, "balancer", false, `point the kubelet and kube-proxy at this node's "installer balance"`)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		for _, arg := range args {
 			if flags.overrides.Endpoint, err = endpoint.Parse(arg); err != nil {
@@ -42,6 +43,9 @@ func joinCommand() *cobra.Command {
 		var options []cluster.JoinOption
 		if evict {
 			options = append(options, cluster.EvictStuckLearner)
+		}
+		if balance {
+			options = append(options, cluster.UseBalancer)
 		}
 		plan, err := cluster.Join(cfg, flags.host(), options...)
 		if err != nil {

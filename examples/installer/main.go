@@ -53,6 +53,7 @@ func rootCommand() *cobra.Command {
 		controlPlaneCommand(),
 		issuerCommand(),
 		approveServingCommand(),
+		balanceCommand(),
 		doctorCommand(),
 	)
 	return root
