@@ -65,10 +65,10 @@ type Options struct {
 
 	// Port is the loopback port. The default is [DefaultPort].
 	Port uint16
-	// Interval is the pause between checks of a server. The default is 500 ms.
+	// Interval is the pause between checks of a server. The default is 400 ms.
 	Interval time.Duration
 	// Timeout is how long a server's machine may take to accept a connection
-	// before it counts as dead. The default, 1.2 s, allows for one lost packet.
+	// before it counts as dead. The default, 1.1 s, allows for one lost packet.
 	Timeout time.Duration
 	// Dial opens connections to API servers. Proxy variables are never read.
 	Dial endpoint.Dialer
@@ -102,8 +102,8 @@ func Start(ctx context.Context, opts Options) (*Balancer, error) {
 		return nil, errors.New("the balancer's Interval and Timeout cannot be negative")
 	}
 	opts.Port = cmp.Or(opts.Port, DefaultPort)
-	opts.Interval = cmp.Or(opts.Interval, 500*time.Millisecond)
-	opts.Timeout = cmp.Or(opts.Timeout, 1200*time.Millisecond)
+	opts.Interval = cmp.Or(opts.Interval, 400*time.Millisecond)
+	opts.Timeout = cmp.Or(opts.Timeout, 1100*time.Millisecond)
 	if opts.Dial == nil {
 		opts.Dial = new(net.Dialer).DialContext
 	}

@@ -291,7 +291,7 @@ func TestCloseEndsEverything(t *testing.T) {
 }
 
 func BenchmarkBalancer(b *testing.B) {
-	f, running, local := pair(b, balancer.Options{Interval: 500 * time.Millisecond})
+	f, running, local := pair(b, balancer.Options{Interval: time.Second})
 	for _, way := range []struct {
 		name    string
 		address endpoint.Endpoint

@@ -36,7 +36,7 @@ func (s State) usable() bool { return s == Ready || s == Unready }
 // drainChecks is for how many intervals an unready server keeps its
 // connections. One that shuts down ends them itself; one that has lost etcd
 // would serve stale watches for ever.
-const drainChecks = 20
+const drainChecks = 25
 
 // Server is an API server as the balancer sees it.
 type Server struct {
