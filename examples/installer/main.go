@@ -54,6 +54,7 @@ func rootCommand() *cobra.Command {
 		issuerCommand(),
 		approveServingCommand(),
 		balanceCommand(),
+		endpointCommand(),
 		doctorCommand(),
 	)
 	return root
