@@ -90,6 +90,9 @@ func (l *look) examine(ctx context.Context) Findings {
 		if l.manifests[staticpod.APIServer] != nil && !apiServer.failed() {
 			route.Evidence = append(route.Evidence, "this node's own API server is ready")
 		}
+		if silent || route.Cause == EndpointUnresolved {
+			route.Remedy += remedyEndpointGone
+		}
 		found = append(found, route)
 	}
 	if !broken && !slices.ContainsFunc(clients, client.bootstrap) {
@@ -100,6 +103,9 @@ func (l *look) examine(ctx context.Context) Findings {
 		return Findings{newFinding(KubeletNotAdmitted, "kubelet",
 			`if it has just started, wait; otherwise see with "kubectl get csr" that its request is approved, and that something signs it`,
 			"it reaches the API server, and has no client certificate yet", lastComplaint(l.kubeletLog(), "certificate"))}
+	}
+	if len(found) == 0 {
+		found = l.endpointChangeFindings(ctx, clients)
 	}
 	return found
 }
