@@ -15,7 +15,8 @@
 // answer, or takes one that the quorum needs.
 //
 // [Connect] takes its credentials from the cluster's PKI, and [Endpoints] finds
-// the addresses. [Client.Health] works even where the quorum is lost.
+// the addresses. [Client.Health] works even where the quorum is lost, and so
+// does [Client.Snapshot]. [Restore] has etcd's own tool make a new cluster of one.
 package etcd
 
 import (

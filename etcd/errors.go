@@ -21,12 +21,18 @@ var (
 	// ErrConflict reports a member that has the name or the peer URL given to
 	// [Client.AddLearner], but not both.
 	ErrConflict = errors.New("another member is in the way")
+	// ErrMemberAnswers reports a member that [Health.CheckReplace] finds alive.
+	ErrMemberAnswers = errors.New("that member answers, so another machine runs it")
 	// ErrNeverStarted reports a learner that [Client.Promote] gave up on and removed.
 	ErrNeverStarted = errors.New("the learner never started")
 	// ErrLastMember reports that [Client.Remove] was given the only voting member.
 	// There is no cluster for it to leave.
 	ErrLastMember = errors.New("it is the only voting member")
 )
+
+func conflictWith(other Member) error {
+	return fmt.Errorf("%w: %s has that name or that address; remove it if its node is gone", ErrConflict, other)
+}
 
 // BlockedError reports that [Client.AddLearner] did not get its turn, because
 // etcd takes one learner at a time.

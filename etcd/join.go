@@ -44,7 +44,7 @@ func (c *Client) AddLearner(ctx context.Context, name, peerURL string) ([]static
 		}
 		self, added := list.at(peer)
 		if other, ok := list.find(func(m Member) bool { return m.Started() && (m.Name == name) != (m.ID == self.ID) }); ok {
-			return fmt.Errorf("%w: %s has that name or that address; remove it if its node is gone", ErrConflict, other)
+			return conflictWith(other)
 		}
 		if added {
 			peers = initialCluster(list, self.ID, name, peer)
