@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -30,6 +31,13 @@ type Disk interface {
 	Unmount(ctx context.Context, dir string, flags []string) error
 	// RemoveAll deletes a folder with all that is in it, following no link.
 	RemoveAll(ctx context.Context, dir string) error
+	// Rename moves a file or a folder within its file system, durably.
+	Rename(ctx context.Context, from, to string) error
+	// Open reads a file of any size.
+	Open(ctx context.Context, file string) (io.ReadCloser, error)
+	// WriteFrom makes a file of any size that only its owner can read. Unless
+	// write succeeds, the file is as it was before.
+	WriteFrom(ctx context.Context, file string, write func(io.Writer) error) error
 }
 
 type localDisk struct{}
@@ -62,5 +70,40 @@ func (localDisk) Resolve(_ context.Context, path string) (string, error) {
 }
 
 func (localDisk) RemoveAll(_ context.Context, dir string) error { return os.RemoveAll(dir) }
+
+func (localDisk) Rename(_ context.Context, from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(to))
+	if err != nil {
+		return err
+	}
+	_ = dir.Sync() // not every file system can sync a folder
+	return dir.Close()
+}
+
+func (localDisk) Open(_ context.Context, file string) (io.ReadCloser, error) { return os.Open(file) }
+
+func (d localDisk) WriteFrom(ctx context.Context, file string, write func(io.Writer) error) error {
+	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
+		return &fs.PathError{Op: "replace", Path: file, Err: errors.New("not a regular file")}
+	}
+	// The name is always the same, so the next run clears what a killed one left.
+	staged := filepath.Join(filepath.Dir(file), "."+filepath.Base(file)+".part")
+	_ = os.Remove(staged)
+	out, err := os.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, store.Private)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(staged)
+	if err = write(out); err == nil {
+		err = out.Sync()
+	}
+	if err := errors.Join(err, out.Close()); err != nil {
+		return err
+	}
+	return d.Rename(ctx, staged, file)
+}
 
 func deleted(name string) store.Change { return store.Change{Name: name, Action: store.Deleted} }

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"io"
 	"slices"
 	"sync"
 	"time"
@@ -71,6 +72,10 @@ func swapEdges(n *Node) *dryEdges {
 		return &dryEtcd{Etcd: client, plan: &d.plan}, nil
 	}
 	n.await = func(*Node, context.Context, func(context.Context) error) error { return nil }
+	n.perform = func(_ context.Context, what string, _ func(context.Context) error) error {
+		d.plan.AddAction("%s", what)
+		return nil
+	}
 	n.nodeClient = func(n *Node, ctx context.Context) (kubernetes.Interface, error) {
 		name := n.Config.Registration().Name
 		if client, err := n.Client(ctx); err == nil {
@@ -140,6 +145,16 @@ func (*dryDisk) MakePrivateDir(context.Context, string) error { return nil }
 
 func (d *dryDisk) RemoveAll(_ context.Context, dir string) error {
 	d.plan.AddAction("delete the folder %s", dir)
+	return nil
+}
+
+func (d *dryDisk) Rename(_ context.Context, from, to string) error {
+	d.plan.AddAction("move %s to %s", from, to)
+	return nil
+}
+
+func (d *dryDisk) WriteFrom(_ context.Context, file string, _ func(io.Writer) error) error {
+	d.plan.AddAction("write %s", file)
 	return nil
 }
 

@@ -3,8 +3,11 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"slices"
+	"sync"
 
 	"github.com/kubeboot/kubeboot/dryrun"
+	"github.com/kubeboot/kubeboot/etcd"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 )
@@ -13,6 +16,17 @@ import (
 type dryEtcd struct {
 	Etcd
 	plan *dryrun.Plan
+
+	mu      sync.Mutex
+	removed []string
+}
+
+// Members leaves out those that would have been removed.
+func (d *dryEtcd) Members(ctx context.Context) ([]etcd.Member, error) {
+	members, err := d.Etcd.Members(ctx)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.DeleteFunc(members, func(m etcd.Member) bool { return slices.ContainsFunc(d.removed, m.HasPeerURL) }), err
 }
 
 func (d *dryEtcd) would(verb, peerURL string, action store.Action) store.Change {
@@ -61,6 +75,9 @@ func (d *dryEtcd) Remove(ctx context.Context, peerURL string) (store.Change, err
 	}
 	for _, member := range health.Members {
 		if member.HasPeerURL(peerURL) {
+			d.mu.Lock()
+			d.removed = append(d.removed, peerURL)
+			d.mu.Unlock()
 			return d.would("remove", peerURL, store.Deleted), nil
 		}
 	}

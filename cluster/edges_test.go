@@ -2,6 +2,8 @@ package cluster_test
 
 import (
 	"context"
+	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -10,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cri"
 	"github.com/kubeboot/kubeboot/etcd"
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -89,6 +92,18 @@ func (n *node) RemoveAll(_ context.Context, dir string) error {
 	return os.RemoveAll(n.files.Locate(dir))
 }
 
+func (n *node) Rename(_ context.Context, from, to string) error {
+	return os.Rename(n.files.Locate(from), n.files.Locate(to))
+}
+
+func (n *node) Open(_ context.Context, file string) (io.ReadCloser, error) {
+	return os.Open(n.files.Locate(file))
+}
+
+func (n *node) WriteFrom(ctx context.Context, file string, write func(io.Writer) error) error {
+	return cluster.LocalHost().Disk.WriteFrom(ctx, n.files.Locate(file), write)
+}
+
 func (*node) Status(context.Context) (cri.Status, error) {
 	return cri.Status{Name: "containerd", Ready: true, CgroupDriver: cri.Systemd, TellsKubelet: true}, nil
 }
@@ -123,6 +138,8 @@ type fakeEtcd struct {
 	members []etcd.Member
 	// noQuorum refuses removals, and stillborn keeps learners from starting.
 	noQuorum, stillborn bool
+	// down names the members that do not answer, until they start again.
+	down []string
 }
 
 func (e *fakeEtcd) index(peerURL string) int {
@@ -137,6 +154,7 @@ func (e *fakeEtcd) started(n *node) {
 	}
 	if i := e.index(etcd.PeerURL(n.address)); i >= 0 {
 		e.members[i].Name, e.members[i].ClientURLs = n.name, []string{"https://" + n.address.String() + ":2379"}
+		e.down = slices.DeleteFunc(e.down, func(name string) bool { return name == n.name })
 	}
 }
 
@@ -171,10 +189,20 @@ func (c etcdClient) Members(ctx context.Context) ([]etcd.Member, error) {
 func (c etcdClient) Health(ctx context.Context) (etcd.Health, error) {
 	members, err := c.Members(ctx)
 	health := etcd.Health{Quorum: !c.noQuorum}
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	for _, member := range members {
-		health.Members = append(health.Members, etcd.MemberHealth{Member: member, Reachable: true})
+		state := etcd.MemberHealth{Member: member, Reachable: !slices.Contains(c.down, member.Name)}
+		if !state.Reachable {
+			state.Err = syscall.ECONNREFUSED
+		}
+		health.Members = append(health.Members, state)
 	}
 	return health, err
+}
+
+func (etcdClient) Snapshot(context.Context, io.Writer) (etcd.Snapshot, error) {
+	return etcd.Snapshot{}, errors.ErrUnsupported
 }
 
 func (c etcdClient) AddLearner(ctx context.Context, name, peerURL string) (peers []staticpod.Peer, _ store.Change, _ error) {

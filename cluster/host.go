@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/netip"
 	"net/url"
@@ -58,6 +59,7 @@ type Etcd interface {
 	AddLearner(ctx context.Context, name, peerURL string) ([]staticpod.Peer, store.Change, error)
 	Promote(ctx context.Context, peerURL string) (store.Change, error)
 	Remove(ctx context.Context, peerURL string) (store.Change, error)
+	Snapshot(ctx context.Context, w io.Writer) (etcd.Snapshot, error)
 }
 
 // LocalHost returns the machine that this program runs on, with systemd, and

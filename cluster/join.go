@@ -38,8 +38,8 @@ var ErrNameTaken = errors.New("a node of that name is Ready in the cluster; choo
 type JoinOption int
 
 // EvictStuckLearner lets a control plane remove another node's etcd learner
-// that makes no progress. etcd takes one learner at a time, so a failed join
-// otherwise blocks all later ones.
+// that has made no progress for 15 seconds. etcd takes one learner at a time,
+// and without this a join waits until the other's deadline has passed.
 const EvictStuckLearner JoinOption = 1
 
 // UseBalancer points the kubelet at the node's balancer, on its default port,
@@ -55,6 +55,10 @@ const UseBalancer JoinOption = 2
 //
 // A node that holds another cluster's CA is refused with [ErrOtherCluster]. On
 // one that has joined this cluster a run changes nothing, and needs no live token.
+//
+// A control plane that lost its disk takes over its old Node, and replaces its
+// old etcd member if that has the same name and peer URL, does not answer, and
+// is not needed for the quorum.
 func Join(cfg *kubeadmconfig.Config, host Host, options ...JoinOption) (Plan, error) {
 	cfg, err := cmp.Or(cfg, &kubeadmconfig.Config{}).ForJoin()
 	if err != nil {
@@ -210,6 +214,7 @@ func (n *Node) readCluster(ctx context.Context) (err error) {
 	defer cancel()
 	n.waitingFor("reading the configuration from " + n.joined.Endpoint.String())
 	var cluster *kubeadmconfig.ClusterConfiguration
+	var namesake *corev1.Node
 	var group errgroup.Group
 	group.Go(whileNew(ctx, func(ctx context.Context) (err error) {
 		cluster, err = kubeadmconfig.Download(ctx, n.joiner)
@@ -219,7 +224,10 @@ func (n *Node) readCluster(ctx context.Context) (err error) {
 		n.sharedKubelet, err = kubelet.Download(ctx, n.joiner)
 		return err
 	}))
-	group.Go(whileNew(ctx, func(ctx context.Context) error { return n.checkNameIsFree(ctx, n.joiner) }))
+	group.Go(whileNew(ctx, func(ctx context.Context) (err error) {
+		namesake, err = n.readyNamesake(ctx, n.joiner)
+		return err
+	}))
 	if err := group.Wait(); err != nil {
 		return n.blameToken(err)
 	}
@@ -228,7 +236,10 @@ func (n *Node) readCluster(ctx context.Context) (err error) {
 	}
 	n.Config.Cluster = cluster
 	n.Config = n.Config.WithDefaults(kubeadmconfig.Node{})
-	return n.Config.Validate()
+	if err := n.Config.Validate(); err != nil || namesake == nil {
+		return err
+	}
+	return n.checkTakeover(ctx, namesake)
 }
 
 // blameToken says what an API server's bare "Unauthorized" means to a joiner.
@@ -259,30 +270,31 @@ func whileNew(ctx context.Context, call func(context.Context) error) func() erro
 	}
 }
 
-// checkNameIsFree keeps two machines from running as one Node.
-func (n *Node) checkNameIsFree(ctx context.Context, client kubernetes.Interface) error {
+// readyNamesake returns the Ready Node, if any, that has this node's name and
+// may be another machine.
+func (n *Node) readyNamesake(ctx context.Context, client kubernetes.Interface) (*corev1.Node, error) {
 	name := n.Config.Registration().Name
 	if n.finished || n.record.Settings[nameSetting] == n.settings()[nameSetting] {
-		return nil
+		return nil, nil
 	}
 	if old := n.kubeletName(ctx); old != "" && old != name {
-		return fmt.Errorf("this node's kubelet has a certificate for %q: join under that name, or reset the node", old)
+		return nil, fmt.Errorf("this node's kubelet has a certificate for %q: join under that name, or reset the node", old)
 	}
 	node, err := retry.Value(ctx, func(ctx context.Context) (*corev1.Node, error) {
 		return client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	})
 	if apierrors.IsNotFound(err) {
-		return nil
+		return nil, nil
 	}
 	if err != nil {
-		return fmt.Errorf("look for a Node named %s: %w", name, err)
+		return nil, fmt.Errorf("look for a Node named %s: %w", name, err)
 	}
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue {
-			return fmt.Errorf("%s: %w", name, ErrNameTaken)
+			return node, nil
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 func downloadCertificates(ctx context.Context, n *Node) error {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strings"
@@ -9,6 +10,29 @@ import (
 
 	"github.com/kubeboot/kubeboot/staticpod"
 )
+
+// EtcdMember is where an etcd member is reached, and where on its node it keeps
+// its files. What its pod does not say is empty.
+type EtcdMember struct {
+	PeerURL         string
+	Endpoints       []string
+	DataDir, PKIDir string
+}
+
+// EtcdMemberOf reads a member off its pod.
+func EtcdMemberOf(pod *corev1.Pod) EtcdMember {
+	m := cmp.Or(memberOf(pod), &etcdRecord{})
+	return EtcdMember{PeerURL: m.PeerURL, Endpoints: m.Endpoints, DataDir: m.DataDir, PKIDir: m.PKIDir}
+}
+
+// plannedMember returns the member that the configuration would give the node.
+func (n *Node) plannedMember(ctx context.Context) (*etcdRecord, error) {
+	pods, err := n.pods(ctx, staticpod.Etcd)
+	if err != nil {
+		return nil, err
+	}
+	return memberOf(pods[0]), nil
+}
 
 // memberOf reads a member off its pod. It returns nil for any other component.
 func memberOf(pod *corev1.Pod) *etcdRecord {
@@ -20,7 +44,7 @@ func memberOf(pod *corev1.Pod) *etcdRecord {
 		value, _ := args.Get(name)
 		return value
 	}
-	member := &etcdRecord{DataDir: onNode(pod, flag("data-dir")), WALDir: onNode(pod, flag("wal-dir"))}
+	member := &etcdRecord{name: flag("name"), DataDir: onNode(pod, flag("data-dir")), WALDir: onNode(pod, flag("wal-dir"))}
 	member.PeerURL, _, _ = strings.Cut(flag("initial-advertise-peer-urls"), ",")
 	if ca := onNode(pod, flag("trusted-ca-file")); ca != "" {
 		member.PKIDir = path.Dir(path.Dir(ca))

@@ -40,6 +40,7 @@ type run struct {
 	// starts none, and so swaps it, and nodeClient, for edges that do not wait.
 	await      func(n *Node, ctx context.Context, wait func(context.Context) error) error
 	nodeClient func(n *Node, ctx context.Context) (kubernetes.Interface, error)
+	perform    func(ctx context.Context, what string, do func(context.Context) error) error
 
 	// These are settled before the first step.
 	finished      bool
@@ -99,6 +100,14 @@ func (n *Node) Wait(ctx context.Context, timeout time.Duration, until func(conte
 	defer cancel()
 	return n.await(n, ctx, until)
 }
+
+// Do runs a change that goes past the node's edges, such as a program started
+// with Host.Run. A dry run lists what in its place.
+func (n *Node) Do(ctx context.Context, what string, do func(context.Context) error) error {
+	return n.perform(ctx, what, do)
+}
+
+func performNow(ctx context.Context, _ string, do func(context.Context) error) error { return do(ctx) }
 
 // Report adds to what the step has done.
 func (n *Node) Report(changes ...store.Change) {

@@ -45,6 +45,9 @@ type record struct {
 }
 
 type etcdRecord struct {
+	// name is known only of a member that is read off a pod.
+	name string
+
 	PeerURL string `json:"peerURL"`
 	// Endpoints reach the other members when this node's own is gone.
 	Endpoints []string `json:"endpoints,omitempty"`

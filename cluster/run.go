@@ -36,7 +36,7 @@ func (e *StepError) Unwrap() error { return e.Err }
 // Before the first step, Run takes the node's lock and looks the node over. That
 // part cannot be skipped, and its events carry the flow's name, such as "init".
 func (p Plan) Run(ctx context.Context) (*Result, error) {
-	r := &run{plan: p, await: raceDiagnosis, nodeClient: (*Node).Client}
+	r := &run{plan: p, await: raceDiagnosis, nodeClient: (*Node).Client, perform: performNow}
 	r.onEvent, r.logger = p.onEvent, p.logger
 	if p.config == nil {
 		return &r.result, errors.New("the plan is empty: get one from Init, Join or Reset")

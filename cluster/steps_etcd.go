@@ -37,12 +37,10 @@ func joinEtcd(evictStuckLearner bool) stepFunc {
 		if err != nil {
 			return err
 		}
-		alone, err := staticpod.Build(opts, staticpod.Etcd)
+		member, err := n.plannedMember(ctx)
 		if err != nil {
 			return err
 		}
-		member := memberOf(alone[0])
-		name, _ := staticpod.ArgsOf(alone[0]).Get("name")
 
 		// A learner blocks every other join, so none is added for a kubelet that cannot start it.
 		if err := n.waitForHealthyKubelet(ctx); err != nil {
@@ -56,7 +54,7 @@ func joinEtcd(evictStuckLearner bool) stepFunc {
 			return err
 		}
 		var change store.Change
-		opts.Etcd.InitialCluster, change, err = client.AddLearner(ctx, name, member.PeerURL)
+		opts.Etcd.InitialCluster, change, err = client.AddLearner(ctx, member.name, member.PeerURL)
 		if err := n.didOne(change, err); err != nil {
 			return err
 		}
@@ -79,24 +77,49 @@ func joinEtcd(evictStuckLearner bool) stepFunc {
 	}
 }
 
-// reachEtcd connects to the cluster's members, and refuses to go on if what
-// they know of this node and what is on its disk disagree.
+// evictAfter is how long a learner may idle when the caller asks for its
+// eviction. A healthy one starts within seconds.
+const evictAfter = 15 * time.Second
+
+// reachEtcd connects to the cluster's members, and reconciles what they know of
+// this node with what is on its disk, or refuses to go on.
 func (n *Node) reachEtcd(ctx context.Context, member *etcdRecord, evictStuckLearner bool) (Etcd, error) {
 	api, err := n.Client(ctx)
 	if err != nil {
 		return nil, err
 	}
-	timeout := n.Config.Timeouts().EtcdAPICall
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	// Unless asked to, a join leaves another's learner alone until that join's deadline has passed.
+	opts := etcd.Options{EvictStuckLearner: true}
+	if evictStuckLearner {
+		opts.StuckAfter = evictAfter
+	}
+	client, members, err := n.findEtcd(ctx, api, member, opts)
+	if err != nil {
+		return nil, err
+	}
+	own, known := findMember(members, member.PeerURL)
+	switch hasData := n.hasEtcdData(ctx, member); {
+	case hasData && !known:
+		return nil, fmt.Errorf("%s: %w", member.memberDir(), ErrStaleEtcdData)
+	case !hasData && own.Started():
+		ctx, cancel := context.WithTimeout(ctx, n.Config.Timeouts().EtcdAPICall)
+		defer cancel()
+		return client, n.replaceMember(ctx, client, member, own)
+	}
+	return client, nil
+}
+
+// findEtcd connects to the cluster's members, and notes in member where they are.
+func (n *Node) findEtcd(ctx context.Context, api kubernetes.Interface, member *etcdRecord, opts etcd.Options) (client Etcd, members []etcd.Member, err error) {
+	ctx, cancel := context.WithTimeout(ctx, n.Config.Timeouts().EtcdAPICall)
 	defer cancel()
 	n.waitingFor("looking for the etcd members")
-	var client Etcd
-	var members []etcd.Member
 	reach := func(ctx context.Context, find func(context.Context, kubernetes.Interface) ([]string, error)) (err error) {
 		if member.Endpoints, err = find(ctx, api); err != nil {
 			return err
 		}
-		if client, err = n.connectEtcd(ctx, n.PKI(), etcd.Options{Endpoints: member.Endpoints, EvictStuckLearner: evictStuckLearner}); err != nil {
+		opts.Endpoints = member.Endpoints
+		if client, err = n.connectEtcd(ctx, n.PKI(), opts); err != nil {
 			return err
 		}
 		members, err = client.Members(ctx)
@@ -105,19 +128,10 @@ func (n *Node) reachEtcd(ctx context.Context, member *etcdRecord, evictStuckLear
 	// In a new cluster, etcd's mirror pods come many seconds after its API server.
 	guessCtx, cancelGuess := context.WithTimeout(ctx, 2*time.Second)
 	defer cancelGuess()
-	if reach(guessCtx, besideAPIServers) != nil {
-		if err := reach(ctx, etcd.Endpoints); err != nil {
-			return nil, err
-		}
+	if err = reach(guessCtx, besideAPIServers); err != nil {
+		err = reach(ctx, etcd.Endpoints)
 	}
-	own, known := findMember(members, member.PeerURL)
-	switch hasData := n.hasEtcdData(ctx, member); {
-	case hasData && !known:
-		return nil, fmt.Errorf("%s: %w", member.memberDir(), ErrStaleEtcdData)
-	case !hasData && own.Started():
-		return nil, fmt.Errorf("%w, and the cluster still has it as member %s: remove that member, and join again", ErrEtcdDataMissing, own)
-	}
-	return client, nil
+	return client, members, err
 }
 
 // besideAPIServers returns where stacked etcd members usually are.
