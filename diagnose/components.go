@@ -52,6 +52,11 @@ func (l *look) judgeComponent(ctx context.Context, c staticpod.Component) verdic
 			return verdict{Findings{finding}, outlook == passing && finding.Cause != OutOfMemory}
 		}
 	}
+	if alive && c == staticpod.Etcd {
+		if found := lostElections(l.containerLog(ctx, runs[len(runs)-1].LogPath)); found != nil {
+			return verdict{found, true}
+		}
+	}
 	if alive {
 		return verdict{Findings{newFinding(ComponentUnready, string(c),
 			"if it has just started, wait; otherwise read its log, "+runs[len(runs)-1].LogPath, probeErr.Error())}, true}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -13,9 +14,10 @@ import (
 
 const (
 	remedyNoSpace     = `compact and defragment each member, or raise --quota-backend-bytes; then run "etcdctl alarm disarm"`
-	remedyQuorum      = "bring the members that are down back; if most are gone for good, restore etcd from a snapshot"
+	remedyQuorum      = `bring the members that are down back; if most are gone for good, run "etcd restore" (repair.RestoreEtcd) on one node, from a snapshot or its surviving data, and join the others again`
+	remedyMemberDown  = `bring that node back; if it lost its disk, "join --control-plane" (cluster.Join) on it replaces the member; if it is gone for good, run "etcd remove" (repair.RemoveEtcdMember) before another fails`
 	remedyUnreachable = "see that etcd runs at these addresses, and that this node's etcd certificates are the cluster's"
-	remedyLearner     = "start etcd on that node and run its join again, or remove the member"
+	remedyLearner     = `start etcd on that node and run its join again, or remove the member with "etcd remove" (repair.RemoveEtcdMember)`
 )
 
 // etcdFindings asks the etcd that this node's API server uses, stacked or
@@ -46,6 +48,34 @@ func (l *look) etcdFindings(ctx context.Context) Findings {
 	return judgeEtcd(health)
 }
 
+// restoreFindings notices a restore that has the control plane stopped.
+func (l *look) restoreFindings(ctx context.Context) Findings {
+	parked := path.Join(l.KubernetesDir, "manifests", etcd.ParkedName(staticpod.Etcd))
+	if _, err := l.Machine.Files.Read(ctx, parked); err != nil {
+		return nil
+	}
+	return Findings{newFinding(EtcdHalfRestored, "etcd", `unless it is running now, run the same "etcd restore" (repair.RestoreEtcd) again`,
+		"a restore has stopped the control plane, and keeps etcd's manifest as "+parked)}
+}
+
+// lostElections reads a lost quorum off a member's log. One that starts without
+// a quorum, as after a power cut, serves no client and so cannot be asked.
+func lostElections(log []string) Findings {
+	const conclusive = 3
+	lost := 0
+	for _, line := range slices.Backward(log) {
+		if strings.Contains(line, "elected leader") {
+			break
+		}
+		if strings.Contains(line, "is starting a new election") {
+			if lost++; lost == conclusive {
+				return Findings{newFinding(EtcdNoQuorum, "etcd", remedyQuorum, "this node's member reaches too few others to elect a leader", plain(line))}
+			}
+		}
+	}
+	return nil
+}
+
 func judgeEtcd(health etcd.Health) (found Findings) {
 	var states, full, corrupt []string
 	for _, m := range health.Members {
@@ -74,7 +104,7 @@ func judgeEtcd(health etcd.Health) (found Findings) {
 		case m.Learner:
 			found = append(found, newFinding(EtcdLearnerStuck, m.String(), "unless that node is joining now, "+remedyLearner, m.Err.Error()))
 		default:
-			found = append(found, newFinding(EtcdMemberDown, m.String(), "bring that node back, or remove its member before another fails", m.Err.Error()))
+			found = append(found, newFinding(EtcdMemberDown, m.String(), remedyMemberDown, m.Err.Error()))
 		}
 	}
 	return found

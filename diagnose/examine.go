@@ -37,6 +37,9 @@ func Examine(ctx context.Context, node Node) (Findings, error) {
 }
 
 func (l *look) examine(ctx context.Context) Findings {
+	if found := l.restoreFindings(ctx); found != nil {
+		return found
+	}
 	clients, unreadable := l.readClients(ctx)
 	if errors.Is(l.settingsErr, fs.ErrNotExist) && len(clients)+len(unreadable)+len(l.manifests)+len(l.invalid) == 0 {
 		return append(l.runtimeFindings(), newFinding(NotSetUp, "node", "run init or join",

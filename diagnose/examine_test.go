@@ -181,6 +181,12 @@ func TestExamine(t *testing.T) {
 		{"a pause image that cannot be pulled", func(n *node) {
 			n.pods, n.absent, n.journal = nil, []string{"pause:3.10"}, `E0102 "Failed to create sandbox for pod" err="failed to get sandbox image \"pause:3.10\""`
 		}, "ImageMissing", "pause:3.10"},
+		{"a member that started with no quorum", func(n *node) {
+			run := n.start("etcd", "a")
+			n.exit(run, 0, strings.Repeat(`{"level":"info","msg":"fffec7bbc8fa8ee5 is starting a new election at term 2"}`+"\n", 3))
+			run.State = cri.Running
+		}, "EtcdNoQuorum", "repair.RestoreEtcd"},
+		{"a restore that was cut short", func(n *node) { n.write("/etc/kubernetes/manifests/.etcd.yaml.restore", manifest("etcd")) }, "EtcdHalfRestored", ".etcd.yaml.restore"},
 		{"a backup among the manifests", func(n *node) { n.write("/etc/kubernetes/manifests/etcd.bak", manifest("etcd")) }, "DuplicateManifest", "etcd.bak"},
 		{"a broken manifest", func(n *node) { n.write("/etc/kubernetes/manifests/etcd.yaml", "a: [") }, "FileInvalid", "etcd.yaml"},
 

@@ -70,6 +70,7 @@ const (
 	EtcdCorrupt      Cause = "EtcdCorrupt"
 	EtcdMemberDown   Cause = "EtcdMemberDown"
 	EtcdLearnerStuck Cause = "EtcdLearnerStuck"
+	EtcdHalfRestored Cause = "EtcdHalfRestored"
 )
 
 // Causes on the way to the API server.

@@ -48,6 +48,7 @@ func rootCommand() *cobra.Command {
 		initCommand(),
 		joinCommand(),
 		resetCommand(),
+		etcdCommand(),
 		tokenCommand(),
 		configCommand(),
 		controlPlaneCommand(),
