@@ -137,7 +137,7 @@ func mixedServing(t *testing.T, first, second mixedNode) {
 	const ranges = "approve-serving --allowed-ranges 198.18.0.0/24,10.96.0.0/12,127.0.0.0/8 --name-pattern .*"
 	first.expect(1, "approve-serving", "nothing vouches for any node")
 	first.expect(3, "approve-serving --allowed-ranges 192.0.2.0/24 --name-pattern node[0-9]", "waiting for node1, node2", "outside the allowed ranges")
-	first.expect(3, ranges+" --dry-run", "This was a dry run", "CertificateSigningRequest")
+	first.expect(0, ranges+" --dry-run", "This was a dry run", "CertificateSigningRequest")
 	assert.NotContains(t, first.Kubectl("get", "csr", "--field-selector=spec.signerName=kubernetes.io/kubelet-serving"), "Approved")
 
 	// The first node's address is the endpoint too, which takes the inventory.
@@ -187,7 +187,7 @@ func mixedIssuer(t *testing.T, first, second mixedNode) {
 
 	const set = "issuer set " + mixedNewIssuer
 	assertChangesNothing(t, first.Node, func() {
-		first.expect(3, set+" --dry-run", "--service-account-issuer="+mixedNewIssuer, "waiting for node2")
+		first.expect(0, set+" --dry-run", "--service-account-issuer="+mixedNewIssuer, "waiting for node2")
 	})
 	assert.NotContains(t, first.Run(first.installer, "config", "view"), mixedNewIssuer)
 

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/kubeboot/kubeboot/balancer"
 	"github.com/kubeboot/kubeboot/cluster"
@@ -20,18 +19,6 @@ type BalancerOptions struct {
 	Port uint16
 }
 
-// BalancerPendingError reports that this node is done, and others are not.
-type BalancerPendingError struct {
-	// Nodes do not use a balancer yet.
-	Nodes []string
-	// APIServers are the addresses of those that are not seen to serve the loopback names.
-	APIServers []string
-}
-
-func (e *BalancerPendingError) Error() string {
-	return "this node is done; enable the balancer on " + strings.Join(slices.Concat(e.Nodes, e.APIServers), ", ") + ", and last on a control plane"
-}
-
 // EnableBalancer returns the plan that makes a cluster use the node-local
 // balancer, which must run on the node or be installed as [balancer.Service].
 // Run it on every node, and last on a control plane. Its phases are:
@@ -40,7 +27,7 @@ func (e *BalancerPendingError) Error() string {
 //     the cluster's configuration, gain the loopback names, with no restart.
 //   - "balancer": the kubelet is pointed at the balancer. So is kube-proxy, by a
 //     control plane, once every kubelet is. This does not need the names.
-//   - "check", on a control plane: it fails with a [*BalancerPendingError] while
+//   - "check", on a control plane: it ends with a [*WaitingError] while
 //     other nodes are left.
 func EnableBalancer(host cluster.Host, opts BalancerOptions) cluster.Plan {
 	pointing := cluster.BalancerSteps(opts.Port)
@@ -125,14 +112,13 @@ func (o BalancerOptions) check(ctx context.Context, n *cluster.Node) error {
 		if err != nil {
 			return err
 		}
-		pending := &BalancerPendingError{Nodes: nodes}
 		for _, server := range servers {
 			if balancer.CheckNames(ctx, n.Host.Dial, server, ca.Pool()) != nil {
-				pending.APIServers = append(pending.APIServers, server.String())
+				nodes = append(nodes, server.String())
 			}
 		}
-		if len(pending.Nodes)+len(pending.APIServers) > 0 {
-			return pending
+		if len(nodes) > 0 {
+			return &WaitingError{Nodes: nodes, Reason: "to enable the balancer"}
 		}
 		return nil
 	})

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"k8s.io/client-go/kubernetes"
@@ -17,24 +16,6 @@ import (
 
 // ErrWrongEndpoint reports a new endpoint that does not lead to this cluster's API servers.
 var ErrWrongEndpoint = errors.New("the new endpoint does not lead to this cluster")
-
-// WaitingError reports that this node has done all that it can for now, and
-// that a change which spans nodes is not complete. It is no failure: run the
-// same plan on the nodes that it names, and then here again.
-type WaitingError struct {
-	// Nodes is empty on a worker if no control plane has begun the change: a
-	// worker may not list them. An API server with no Node is named by its address.
-	Nodes []string
-	// Reason is what they have yet to do.
-	Reason string
-}
-
-func (e *WaitingError) Error() string {
-	if len(e.Nodes) == 0 {
-		return "waiting for a control plane " + e.Reason
-	}
-	return "waiting for " + strings.Join(e.Nodes, ", ") + " " + e.Reason
-}
 
 // endpointSettleTimeout bounds each wait for a program to take up a change.
 // An API server that misses the event rereads its certificate once a minute.

@@ -16,7 +16,7 @@ func ExampleSetIssuer() {
 	if err != nil {
 		panic(err)
 	}
-	// Run it on each control plane in turn, until none gives a PendingNodesError.
+	// Run it on each control plane in turn, until none gives a WaitingError.
 	for _, step := range plan.Steps() {
 		fmt.Println(step.Name)
 	}

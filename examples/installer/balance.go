@@ -1,12 +1,12 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/kubeboot/kubeboot/balancer"
+	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cluster/repair"
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/store"
@@ -41,23 +41,13 @@ func balanceCommand() *cobra.Command {
 }
 
 func balanceEnableCommand(port *uint16) *cobra.Command {
-	var flags flowFlags
-	var dryRun bool
 	var skip []string
 	cmd := &cobra.Command{Use: "enable", Short: "Make this node use its balancer; exit 3 while other nodes are left", Args: cobra.NoArgs}
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print what would change, and change nothing")
+	dryRun := dryRunFlag(cmd)
 	cmd.Flags().StringSliceVar(&skip, "skip-phases", nil, "phases to leave out: certs, balancer or check")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		plan := repair.EnableBalancer(flags.host(), repair.BalancerOptions{Port: *port}).Skip(skip...)
-		if dryRun {
-			plan = plan.DryRun()
-		}
-		_, err := flags.run(cmd, plan)
-		if pending, ok := errors.AsType[*repair.BalancerPendingError](err); ok {
-			fmt.Fprintln(cmd.OutOrStdout(), pending)
-			return exitCode(3)
-		}
-		return err
+		plan := repair.EnableBalancer(cluster.LocalHost(), repair.BalancerOptions{Port: *port}).Skip(skip...)
+		return runRepair(cmd, plan, *dryRun)
 	}
 	return cmd
 }

@@ -81,7 +81,7 @@ func compareControlPlanes(cmd *cobra.Command, files []string) error {
 		return exitCode(1)
 	case len(silent) > 0:
 		fmt.Fprintln(out, "waiting for", strings.Join(silent, ", "))
-		return exitCode(3)
+		return exitWaiting
 	}
 	fmt.Fprintf(out, "No differences among %d.\n", len(all))
 	return nil

@@ -25,14 +25,9 @@ func etcdCommand() *cobra.Command {
 // etcdVerb returns a verb that runs the plan for its argument.
 func etcdVerb(use, short string, planFor func(cluster.Host, string) cluster.Plan) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(1)}
-	dryRun := cmd.Flags().Bool("dry-run", false, "print what would change, and change nothing")
+	dryRun := dryRunFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		plan := planFor(cluster.LocalHost(), strings.Join(args, ""))
-		if *dryRun {
-			plan = plan.DryRun()
-		}
-		_, err := new(flowFlags).run(cmd, plan)
-		return err
+		return runRepair(cmd, planFor(cluster.LocalHost(), strings.Join(args, "")), *dryRun)
 	}
 	return cmd
 }

@@ -76,7 +76,11 @@ func (f *flowFlags) run(cmd *cobra.Command, plan cluster.Plan) (*cluster.Result,
 		}
 	}).Run(cmd.Context())
 	if err == nil && result.DryRun != nil {
-		fmt.Fprintf(out, "\nThis was a dry run, and nothing was changed. A real run would do this:\n\n%s\n", result.DryRun)
+		printDryRun(cmd, result)
 	}
 	return result, err
+}
+
+func printDryRun(cmd *cobra.Command, result *cluster.Result) {
+	fmt.Fprintf(cmd.OutOrStdout(), "\nThis was a dry run, and nothing was changed. A real run would do this:\n\n%s\n", result.DryRun)
 }

@@ -52,7 +52,7 @@ func approveServingCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return runOrNamePending(cmd, plan, *dryRun)
+		return runRepair(cmd, plan, *dryRun)
 	}
 	return cmd
 }

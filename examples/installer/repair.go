@@ -1,0 +1,38 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/kubeboot/kubeboot/cluster"
+	"github.com/kubeboot/kubeboot/cluster/repair"
+)
+
+// exitWaiting says that other nodes have their part to do.
+const exitWaiting exitCode = 3
+
+func dryRunFlag(cmd *cobra.Command) *bool {
+	return cmd.Flags().Bool("dry-run", false, "print what would change, and change nothing")
+}
+
+// runRepair runs a plan, and exits 3 if it waits for other nodes. A dry run
+// only says that it would.
+func runRepair(cmd *cobra.Command, plan cluster.Plan, dryRun bool) error {
+	if dryRun {
+		plan = plan.DryRun()
+	}
+	result, err := new(flowFlags).run(cmd, plan)
+	waiting, waits := errors.AsType[*repair.WaitingError](err)
+	switch {
+	case !waits:
+		return err
+	case dryRun:
+		printDryRun(cmd, result)
+		fmt.Fprintln(cmd.OutOrStdout(), "It would end", waiting)
+		return nil
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "\nNot complete: %s\nSee to them, and then run this again.\n", waiting)
+	return exitWaiting
+}
