@@ -76,7 +76,7 @@ func examineExisting(ctx context.Context, n *Node) error {
 // "" if they are not laid out as usual.
 func certificatesDirOf(apiServer *corev1.Pod) string {
 	key, _ := staticpod.ArgsOf(apiServer).Get("service-account-signing-key-file")
-	if file := onNode(apiServer, key); path.Base(file) == pki.KeyFile(pki.ServiceAccount) {
+	if file := staticpod.PathOnNode(apiServer, key); path.Base(file) == pki.KeyFile(pki.ServiceAccount) {
 		return path.Dir(file)
 	}
 	return ""

@@ -44,39 +44,15 @@ func memberOf(pod *corev1.Pod) *etcdRecord {
 		value, _ := args.Get(name)
 		return value
 	}
-	member := &etcdRecord{name: flag("name"), DataDir: onNode(pod, flag("data-dir")), WALDir: onNode(pod, flag("wal-dir"))}
+	member := &etcdRecord{name: flag("name"), DataDir: staticpod.PathOnNode(pod, flag("data-dir")), WALDir: staticpod.PathOnNode(pod, flag("wal-dir"))}
 	member.PeerURL, _, _ = strings.Cut(flag("initial-advertise-peer-urls"), ",")
-	if ca := onNode(pod, flag("trusted-ca-file")); ca != "" {
+	if ca := staticpod.PathOnNode(pod, flag("trusted-ca-file")); ca != "" {
 		member.PKIDir = path.Dir(path.Dir(ca))
 	}
 	if urls := flag("advertise-client-urls"); urls != "" {
 		member.Endpoints = strings.Split(urls, ",")
 	}
 	return member
-}
-
-// onNode returns where the node keeps a path in a pod, or "" if no volume of
-// the node holds it.
-func onNode(pod *corev1.Pod, inside string) (found string) {
-	if inside == "" {
-		return ""
-	}
-	hostPaths := map[string]string{}
-	for _, volume := range pod.Spec.Volumes {
-		if volume.HostPath != nil {
-			hostPaths[volume.Name] = volume.HostPath.Path
-		}
-	}
-	longest := -1
-	for _, container := range pod.Spec.Containers {
-		for _, mount := range container.VolumeMounts {
-			rest, within := strings.CutPrefix(path.Clean(inside)+"/", path.Clean(mount.MountPath)+"/")
-			if host := hostPaths[mount.Name]; within && host != "" && len(mount.MountPath) > longest {
-				found, longest = path.Join(host, mount.SubPath, rest), len(mount.MountPath)
-			}
-		}
-	}
-	return found
 }
 
 // localMember returns the node's etcd member, or nil if it runs none.

@@ -15,11 +15,9 @@ import (
 
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/retry"
+	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/staticpod"
 )
-
-// RoleLabel marks the Node of a control plane. A kubelet cannot set it.
-const RoleLabel = "node-role.kubernetes.io/control-plane"
 
 // Server is one API server of a cluster.
 type Server struct {
@@ -59,10 +57,10 @@ func Advertised(ctx context.Context, client kubernetes.Interface) ([]endpoint.En
 
 // List returns a cluster's API servers, running or not, with the settings that
 // their mirror pods show. It passes over the pods of Nodes that lack
-// [RoleLabel], because any node can write a mirror pod.
+// [kubelet.ControlPlaneLabel], because any node can write a mirror pod.
 func List(ctx context.Context, client kubernetes.Interface) ([]Server, error) {
 	nodes, err := retry.Value(ctx, func(ctx context.Context) (*corev1.NodeList, error) {
-		return client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: RoleLabel})
+		return client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: kubelet.ControlPlaneLabel})
 	})
 	if err != nil {
 		return nil, fmt.Errorf("list the control planes: %w", err)

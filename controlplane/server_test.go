@@ -16,6 +16,7 @@ import (
 	"github.com/kubeboot/kubeboot/clustertest"
 	"github.com/kubeboot/kubeboot/controlplane"
 	"github.com/kubeboot/kubeboot/kubeconfig"
+	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
@@ -47,7 +48,7 @@ func TestInspectLearnsWhatARealServerAccepts(t *testing.T) {
 		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.2"}}},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
-	for name, labels := range map[string]map[string]string{"down": {controlplane.RoleLabel: ""}, "worker": nil} {
+	for name, labels := range map[string]map[string]string{"down": {kubelet.ControlPlaneLabel: ""}, "worker": nil} {
 		_, err = c.Client.CoreV1().Nodes().Create(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
 		require.NoError(t, err)
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/kubeboot/kubeboot/internal/retry"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/kubeconfig"
+	"github.com/kubeboot/kubeboot/kubelet"
 )
 
 // Observe reads a [Cluster] from kubeadm-config, cluster-info, the ServiceCIDRs,
@@ -99,7 +100,7 @@ func (c *Cluster) readMembers(ctx context.Context, client kubernetes.Interface) 
 	}
 	for _, item := range nodes.Items {
 		node := Node{Name: item.Name}
-		_, node.ControlPlane = item.Labels[controlplane.RoleLabel]
+		_, node.ControlPlane = item.Labels[kubelet.ControlPlaneLabel]
 		for _, address := range item.Status.Addresses {
 			if host, err := endpoint.ParseHost(address.Address); err == nil {
 				node.Claims = append(node.Claims, host)

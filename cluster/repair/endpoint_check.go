@@ -16,18 +16,14 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/kubeboot/kubeboot/balancer"
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/retry"
 	"github.com/kubeboot/kubeboot/kubelet"
 )
 
-const (
-	// endpointProof is a name that only API servers have. The cluster's CA alone
-	// proves too little: it also signs kubelets' serving certificates.
-	endpointProof        = "kubernetes.default.svc"
-	endpointProbeTimeout = 15 * time.Second
-)
+const endpointProbeTimeout = 15 * time.Second
 
 // check sees that the new endpoint leads to an API server that has this
 // cluster's CA, accepts this node, and holds its Node.
@@ -107,7 +103,8 @@ func (m endpointMove) credentials(ctx context.Context, n *cluster.Node, named bo
 	settings.ServerName, settings.InsecureSkipVerify = m.to.Host().String(), true // verified below
 	settings.VerifyConnection = func(state tls.ConnectionState) error {
 		chain := state.PeerCertificates
-		opts := x509.VerifyOptions{DNSName: endpointProof, Roots: settings.RootCAs, Intermediates: x509.NewCertPool()}
+		// The cluster's CA alone proves too little: it also signs kubelets' serving certificates.
+		opts := x509.VerifyOptions{DNSName: balancer.ServerName, Roots: settings.RootCAs, Intermediates: x509.NewCertPool()}
 		for _, cert := range chain[1:] {
 			opts.Intermediates.AddCert(cert)
 		}

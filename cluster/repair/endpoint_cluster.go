@@ -5,18 +5,16 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/netip"
 	"path"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubeboot/kubeboot/addon"
 	"github.com/kubeboot/kubeboot/cluster"
+	"github.com/kubeboot/kubeboot/controlplane"
 	"github.com/kubeboot/kubeboot/discovery"
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/endpointchange"
@@ -180,7 +178,7 @@ func (m endpointMove) lackingName(ctx context.Context, n *cluster.Node, client k
 	if err != nil {
 		return nil, err
 	}
-	servers, err := endpointServers(ctx, client)
+	servers, err := controlplane.Advertised(ctx, client)
 	if err != nil {
 		return nil, err
 	}
@@ -222,28 +220,6 @@ func endpointNodes(ctx context.Context, client kubernetes.Interface) ([]corev1.N
 		return nil, fmt.Errorf("list the nodes: %w", err)
 	}
 	return list.Items, nil
-}
-
-// endpointServers returns the API servers that are up, by their own account.
-func endpointServers(ctx context.Context, client kubernetes.Interface) ([]endpoint.Endpoint, error) {
-	slice, err := retry.Value(ctx, func(ctx context.Context) (*discoveryv1.EndpointSlice, error) {
-		return client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
-	})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	if err != nil {
-		return nil, fmt.Errorf("list the API servers: %w", err)
-	}
-	var servers []endpoint.Endpoint
-	for _, entry := range slice.Endpoints {
-		for _, address := range entry.Addresses {
-			if addr, err := netip.ParseAddr(address); err == nil && len(slice.Ports) > 0 && slice.Ports[0].Port != nil {
-				servers = append(servers, endpoint.FromAddr(addr, uint16(*slice.Ports[0].Port)))
-			}
-		}
-	}
-	return servers, nil
 }
 
 // confirm ends the change once every node has followed it. A node's annotation
