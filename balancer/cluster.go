@@ -29,7 +29,7 @@ const (
 	RoleName = "kubeboot:balancer"
 	// PortAnnotation holds the balancer's port, on a Node whose kubelet uses it
 	// and on kube-proxy's pods.
-	PortAnnotation = "kubeboot/balancer-port"
+	PortAnnotation = "kubeboot.io/balancer-port"
 
 	sliceName = "kubernetes"
 )
@@ -134,7 +134,7 @@ func APIServers(ctx context.Context, client kubernetes.Interface) ([]endpoint.En
 	if err != nil {
 		return nil, fmt.Errorf("list the API servers: %w", err)
 	}
-	return Listed(slice), nil
+	return serversIn(slice), nil
 }
 
 // CheckNames fails unless the API server at an address serves a certificate
@@ -154,7 +154,7 @@ func CheckNames(ctx context.Context, dial endpoint.Dialer, server endpoint.Endpo
 	if err := conn.HandshakeContext(ctx); err != nil {
 		return fmt.Errorf("%s: %w", server, err)
 	}
-	if missing := MissingNames(conn.ConnectionState().PeerCertificates[0]); len(missing) > 0 {
+	if missing := missingNames(conn.ConnectionState().PeerCertificates[0]); len(missing) > 0 {
 		return fmt.Errorf("the certificate of %s lacks %q", server, missing)
 	}
 	return nil

@@ -94,9 +94,10 @@ func (b *Balancer) usable() []backend {
 	defer b.mu.Unlock()
 	var ready, unready []backend
 	for _, server := range b.backends {
-		if server.State == Ready {
+		switch server.State {
+		case Ready:
 			ready = append(ready, *server)
-		} else if server.State == Unready {
+		case Unready:
 			unready = append(unready, *server)
 		}
 	}

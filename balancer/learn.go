@@ -100,13 +100,7 @@ func (b *Balancer) ranks(own endpoint.Endpoint, known []remembered) map[endpoint
 }
 
 func (b *Balancer) isSelf(server endpoint.Endpoint) bool {
-	return server.Port() == b.opts.Port && IsLoopback(server.Host())
-}
-
-// IsLoopback reports whether a host is "localhost" or a loopback address.
-func IsLoopback(host endpoint.Host) bool {
-	addr, _ := host.Addr()
-	return addr.IsLoopback() || host.String() == "localhost"
+	return server.Port() == b.opts.Port && server.OnLoopback()
 }
 
 // credentials brings the client up to date: a kubelet's certificate rotates.
@@ -176,11 +170,11 @@ func isRefusal(err error) bool {
 func readSlice(data []byte) ([]endpoint.Endpoint, error) {
 	var slice discoveryv1.EndpointSlice
 	err := json.Unmarshal(data, &slice)
-	return Listed(&slice), err
+	return serversIn(&slice), err
 }
 
-// Listed returns the API servers in the default/kubernetes EndpointSlice.
-func Listed(slice *discoveryv1.EndpointSlice) (servers []endpoint.Endpoint) {
+// serversIn returns the API servers in the default/kubernetes EndpointSlice.
+func serversIn(slice *discoveryv1.EndpointSlice) (servers []endpoint.Endpoint) {
 	for _, port := range slice.Ports {
 		for _, server := range slice.Endpoints {
 			if port.Port != nil && len(server.Addresses) > 0 {

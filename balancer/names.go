@@ -16,8 +16,8 @@ import (
 // Names returns the names by which clients dial a balancer.
 func Names() []string { return []string{"localhost", "127.0.0.1", "::1"} }
 
-// MissingNames returns those of [Names] that a certificate is not good for.
-func MissingNames(cert *x509.Certificate) []string {
+// missingNames returns those of [Names] that a certificate is not good for.
+func missingNames(cert *x509.Certificate) []string {
 	return slices.DeleteFunc(Names(), func(name string) bool { return cert.VerifyHostname(name) == nil })
 }
 
@@ -29,7 +29,7 @@ func EnsureNames(ctx context.Context, certs store.Store) (store.Change, error) {
 	if err != nil {
 		return store.Change{}, err
 	}
-	missing := MissingNames(old.Cert)
+	missing := missingNames(old.Cert)
 	if len(missing) == 0 {
 		return store.Change{Name: file, Action: store.Unchanged}, nil
 	}

@@ -19,7 +19,6 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/kubeboot/kubeboot/balancer"
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/preflight"
@@ -44,7 +43,7 @@ func (l *look) withLoopback(ctx context.Context, found Findings, clients []clien
 		switch {
 		case at < 0:
 			working = append(working, c)
-		case found[at].Cause == EndpointRefuses && balancer.IsLoopback(c.server.Host()):
+		case found[at].Cause == EndpointRefuses && c.server.OnLoopback():
 			found[at] = loopbackNotListening(c.server, found[at].Evidence...)
 		}
 	}
@@ -126,7 +125,7 @@ func (l *look) loopbackPods(ctx context.Context, c client, node string) map[endp
 			return nil
 		}
 		for server, where := range apiServersOf(&pod, configMap) {
-			if balancer.IsLoopback(server.Host()) {
+			if server.OnLoopback() {
 				users[server] = append(users[server], fmt.Sprintf("pod %s/%s has it in %s", pod.Namespace, pod.Name, where))
 			}
 		}
