@@ -80,6 +80,7 @@ func TestScrub(t *testing.T) {
 		"Authorization: Bearer 0a1b2c3d4e5f6g7h":                               "Authorization: Bearer <hidden>",
 		"proxy http://me:p@ss@proxy:3128/ failed":                              "proxy http://<hidden>@proxy:3128/ failed",
 		`--oidc-client-secret="a b" --v=2`:                                     "--oidc-client-secret=<hidden> --v=2",
+		`{"token": xyz, "api token": "x"}`:                                     `{"token": <hidden>, "api token": <hidden>}`,
 		`{"password": "x y"}`:                                                  `{"password": <hidden>}`,
 	} {
 		assert.Equal(t, want, diagnose.Scrub(text))
@@ -87,6 +88,7 @@ func TestScrub(t *testing.T) {
 	}
 	for _, harmless := range []string{
 		"sha256:" + key, "invalid bootstrap token: expired", "--token-auth-file=/etc/tokens.csv", "kubernetes.default.svc", "https://registry/etcd@sha256:" + key,
+		`it logs "invalid bearer token": compare them`,
 	} {
 		assert.Equal(t, harmless, diagnose.Scrub(harmless))
 	}

@@ -20,7 +20,9 @@ var secrets = []struct {
 	{regexp.MustCompile(`(://)[^/\s"]+@`), "$1" + hidden + "@"},
 	// The value of a flag or field whose name says that it is secret. Prose such
 	// as "invalid token: expired" has a space and no quotes, and is left alone.
-	{regexp.MustCompile(`(?i)((?:password|passwd|secret|token|key-data)(?:=|\\?": ?))(?:\\?"[^"]*"|'[^']*'|[^\s"',}]+)`), "$1" + hidden},
+	{regexp.MustCompile(`(?i)((?:password|passwd|secret|token|key-data)(?:=|\\?": ?))(?:\\?"[^"]*"|'[^']*')`), "$1" + hidden},
+	// Likewise with no quotes, but for the word after a quoted phrase such as "invalid bearer token".
+	{regexp.MustCompile(`(?i)((?:password|passwd|secret|token|key-data)=|(?:password|passwd|secret|(?:^|[^ ])token|key-data)\\?": ?)[^\s"',}]+`), "$1" + hidden},
 }
 
 // Scrub returns text with what looks like a secret replaced by "<hidden>":
