@@ -142,6 +142,7 @@ func (r *etcdRestore) check(ctx context.Context) error {
 	}
 	// Going back to one snapshot twice must not take the revision back.
 	r.journal = etcdJournal{Source: source, Began: time.Now().UTC(), RevisionBump: last.RevisionBump + etcd.DefaultRevisionBump}
+	r.Report(store.Change{Name: etcdJournalFile, Action: store.Updated, Reason: "a restore has begun"})
 	return r.reach(ctx, etcdBegun)
 }
 
@@ -184,6 +185,7 @@ func (r *etcdRestore) build(ctx context.Context) error {
 		return err
 	}
 	r.Progress("the new data is ready, with its revision raised by %d", r.journal.RevisionBump)
+	r.Report(store.Change{Name: r.staging(), Action: store.Created})
 	return r.reach(ctx, etcdBuilt)
 }
 
@@ -238,7 +240,7 @@ func (r *etcdRestore) start(ctx context.Context) error {
 	if err := r.awaitControlPlane(ctx); err != nil {
 		return err
 	}
-	r.Progress("this node is etcd's only member; join the other control planes again")
+	r.Report(store.Change{Name: "control plane", Action: store.Updated, Reason: "this node is etcd's only member; join the other control planes again"})
 	return r.reach(ctx, etcdDone)
 }
 
