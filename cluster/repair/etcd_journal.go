@@ -40,6 +40,9 @@ type etcdJournal struct {
 	HadData      bool      `json:"hadData,omitempty"`
 }
 
+// aside names the folder, in the data directory, that keeps the old data.
+func (j etcdJournal) aside() string { return "member.before-" + j.Began.Format("20060102T150405.000Z") }
+
 func (r *etcdRestore) loadJournal(ctx context.Context) error {
 	data, err := r.Host.Files.Read(ctx, etcdJournalFile)
 	if errors.Is(err, fs.ErrNotExist) {

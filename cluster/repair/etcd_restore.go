@@ -130,6 +130,9 @@ func (r *etcdRestore) check(ctx context.Context) error {
 		}
 		return err
 	}
+	if err := r.undoHalfSwap(ctx); err != nil {
+		return err
+	}
 	if r.opts.SurvivingData {
 		if has, err := r.holds(ctx, r.live()+"/snap", "db"); err != nil || !has {
 			return errors.Join(fmt.Errorf("%s does not exist, so no data survives here: restore a snapshot", r.job().Source), err)
@@ -144,6 +147,19 @@ func (r *etcdRestore) check(ctx context.Context) error {
 	r.journal = etcdJournal{Source: source, Began: time.Now().UTC(), RevisionBump: last.RevisionBump + etcd.DefaultRevisionBump}
 	r.Report(store.Change{Name: etcdJournalFile, Action: store.Updated, Reason: "a restore has begun"})
 	return r.reach(ctx, etcdBegun)
+}
+
+// undoHalfSwap puts back the data that the last restore moved aside just before
+// it was killed. Another restore would take the node for one with no data, and
+// start etcd empty if it failed.
+func (r *etcdRestore) undoHalfSwap(ctx context.Context) error {
+	if r.journal.Phase != etcdBuilt || !r.journal.HadData {
+		return nil
+	}
+	if there, err := r.holds(ctx, r.member.DataDir, "member"); err != nil || there {
+		return err
+	}
+	return r.Host.Disk.Rename(ctx, r.member.DataDir+"/"+r.journal.aside(), r.live())
 }
 
 // verifySource returns what tells this source from another.
@@ -205,7 +221,7 @@ func (r *etcdRestore) swap(ctx context.Context) error {
 	if err := r.halt(ctx); err != nil {
 		return err
 	}
-	aside := "member.before-" + r.journal.Began.Format("20060102T150405.000Z")
+	aside := r.journal.aside()
 	moved, err := r.holds(ctx, r.member.DataDir, aside)
 	if err == nil && r.journal.HadData && !moved {
 		err = r.Host.Disk.Rename(ctx, r.live(), r.member.DataDir+"/"+aside)

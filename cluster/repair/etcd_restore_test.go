@@ -51,6 +51,7 @@ type etcdSurvivor struct {
 	// changesLeft counts down to the kill.
 	changesLeft int
 	kill        context.CancelFunc
+	afterRename func()
 	etcdutlErr  error
 }
 
@@ -116,6 +117,9 @@ func (s *etcdSurvivor) RemoveAll(_ context.Context, dir string) error {
 func (s *etcdSurvivor) Rename(_ context.Context, from, to string) error {
 	assert.False(s.t, s.running, "the kubelet runs while the data moves")
 	assert.NoFileExists(s.t, s.Locate(etcdManifest), "a reboot would start etcd")
+	if s.afterRename != nil {
+		defer s.afterRename()
+	}
 	return s.change(func() error { return os.Rename(s.Locate(from), s.Locate(to)) })
 }
 
@@ -240,4 +244,20 @@ func TestTheOldDataIsUsedAgainIfEtcdutlFails(t *testing.T) {
 	_, err = s.restore(repair.RestoreOptions{Snapshot: "/backup.db", Again: true}).Run(t.Context())
 	require.NoError(t, err)
 	s.assertRunsOn("new", "old", "new")
+}
+
+func TestAnotherRestoreFindsTheDataThatAKilledOneMovedAside(t *testing.T) {
+	t.Parallel()
+	s := newEtcdSurvivor(t)
+	ctx, kill := context.WithCancel(t.Context())
+	defer kill()
+	s.kill, s.afterRename = kill, func() { s.changesLeft = 0 }
+	_, err := s.restore(repair.RestoreOptions{Snapshot: "/backup.db"}).Run(ctx)
+	require.ErrorIs(t, err, context.Canceled)
+	require.NoFileExists(t, s.Locate(etcdDatabase))
+
+	s.changesLeft, s.afterRename, s.etcdutlErr = -1, nil, errors.New("no space left")
+	_, err = s.restore(repair.RestoreOptions{SurvivingData: true}).Run(t.Context())
+	require.ErrorContains(t, err, "its last words")
+	s.assertRunsOn("old")
 }
