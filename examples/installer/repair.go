@@ -17,18 +17,22 @@ func dryRunFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("dry-run", false, "print what would change, and change nothing")
 }
 
-// runRepair runs a plan, and exits 3 if it waits for other nodes. A dry run
-// only says that it would.
 func runRepair(cmd *cobra.Command, plan cluster.Plan, dryRun bool) error {
 	if dryRun {
 		plan = plan.DryRun()
 	}
 	result, err := new(flowFlags).run(cmd, plan)
+	return exitIfWaiting(cmd, result, err)
+}
+
+// exitIfWaiting names the nodes that a run waits for, and exits 3. A dry run
+// only says that it would.
+func exitIfWaiting(cmd *cobra.Command, result *cluster.Result, err error) error {
 	waiting, waits := errors.AsType[*repair.WaitingError](err)
 	switch {
 	case !waits:
 		return err
-	case dryRun:
+	case result.DryRun != nil:
 		printDryRun(cmd, result)
 		fmt.Fprintln(cmd.OutOrStdout(), "It would end", waiting)
 		return nil
