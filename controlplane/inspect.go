@@ -146,7 +146,7 @@ func trier(root store.Store, pod *corev1.Pod, client kubernetes.Interface, nobod
 // findAccepted tries the cluster's issuers and audiences on a server whose
 // flags cannot be seen. It returns nil if that settles nothing.
 func (s *Survey) findAccepted(ctx context.Context, server Server) (issuers, audiences []string) {
-	all, settled := s.Union(), true
+	all, settled := s.union(func(Server) bool { return true }), true
 	refuses := func(issuer string, audiences ...string) bool {
 		err := s.try(ctx, server.Endpoint, issuer, audiences)
 		settled = settled && (err == nil || errors.Is(err, ErrRefused))
@@ -161,10 +161,21 @@ func (s *Survey) findAccepted(ctx context.Context, server Server) (issuers, audi
 }
 
 // Union returns the local settings, accepting all that any server accepts or signs as.
-func (s *Survey) Union() Settings {
+// A node can write its own mirror pod, so what that shows counts only if the
+// running server bears it out by taking trial tokens.
+func (s *Survey) Union(ctx context.Context) Settings {
+	return s.union(func(other Server) bool {
+		return len(other.Issuers) > 0 && other.Err == nil && s.Accepts(ctx, other, other.Settings) == nil
+	})
+}
+
+func (s *Survey) union(believe func(Server) bool) Settings {
 	all := s.Local.Settings
 	for _, other := range s.Others {
-		if all = all.Accepting(other.Settings); other.Signer != "" && !slices.Contains(all.Issuers, other.Signer) {
+		if believe(other) {
+			all = all.Accepting(other.Settings)
+		}
+		if other.Signer != "" && !slices.Contains(all.Issuers, other.Signer) {
 			all = all.Accepting(Settings{Issuers: []string{other.Signer}})
 		}
 	}

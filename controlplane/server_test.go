@@ -76,4 +76,8 @@ func TestInspectLearnsWhatARealServerAccepts(t *testing.T) {
 	require.ErrorContains(t, survey.Serves(ctx, foreign, foreign.SigningAs(accepted)), "it signs as "+signer)
 	require.ErrorIs(t, survey.Accepts(ctx, foreign, survey.Local.Settings), controlplane.ErrRefused)
 	require.ErrorContains(t, survey.Accepts(ctx, foreign, controlplane.Settings{Issuers: []string{signer}, Audiences: []string{signer, "api"}}), "for api")
+
+	assert.ElementsMatch(t, []string{unknown, accepted, signer}, survey.Union(ctx).Issuers)
+	survey.Others[1].Audiences = []string{signer, "forged"}
+	assert.NotContains(t, survey.Union(ctx).AcceptedAudiences(), "forged", "a mirror pod's word is not enough")
 }

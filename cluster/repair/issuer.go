@@ -99,7 +99,7 @@ func (c issuerChange) reconfigure(ctx context.Context, n *cluster.Node) error {
 	if len(down) > 0 {
 		return waitingForEach(down)
 	}
-	want := survey.Union().Accepting(only)
+	want := survey.Union(ctx).Accepting(only)
 	if acceptedEverywhere {
 		want = want.SigningAs(string(c))
 	}
@@ -164,7 +164,7 @@ func (c issuerChange) checkOthers(ctx context.Context, n *cluster.Node) error {
 	if err != nil {
 		return err
 	}
-	want, reasons := survey.Union().SigningAs(string(c)), map[string]string{}
+	want, reasons := survey.Union(ctx).SigningAs(string(c)), map[string]string{}
 	for _, other := range survey.Others {
 		if err := survey.Serves(ctx, other, want); err != nil {
 			reasons[other.Name] = err.Error()
