@@ -134,10 +134,11 @@ func etcdMembers(t *testing.T, node *lab.Node) []string {
 }
 
 // setupFiles returns the digest of each file that a flow may write, by path.
+// A running balancer writes its own file whenever it learns something.
 func setupFiles(node *lab.Node) map[string]string {
 	files := map[string]string{}
 	out := node.Shell(`find /etc/kubernetes /var/lib/kubelet/{*.yaml,*.env,*.json,pki/kubelet-client-current.pem} -xtype f \
-		-exec sha256sum {} + 2>/dev/null || true`)
+		! -name kubeboot-balancer.json -exec sha256sum {} + 2>/dev/null || true`)
 	for line := range strings.Lines(out) {
 		digest, file, _ := strings.Cut(strings.TrimSpace(line), "  ")
 		files[file] = digest
