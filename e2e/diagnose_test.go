@@ -64,6 +64,8 @@ func TestDoctorNamesEachFault(t *testing.T) {
 	stage("an expired token", worker, func(p patient) {
 		p.Shell("systemctl stop kubelet; rm -r /etc/kubernetes/kubelet.conf /var/lib/kubelet/pki")
 		expired := strings.TrimSpace(first.For(p.t).Run("kubeadm", "token", "create", "--ttl=1s"))
+		// A kubelet can trade a token for a certificate within that second.
+		first.For(p.t).Kubectl("wait", "--for=delete", "--timeout=60s", "-n", "kube-system", "secret/bootstrap-token-"+expired[:6])
 		p.Shell(`config="kubectl config --kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf"
 			$config set-cluster c --server=https://198.18.0.1:6443 --certificate-authority=/etc/kubernetes/pki/ca.crt
 			$config set-credentials u --token=` + expired + `
