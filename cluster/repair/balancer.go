@@ -27,7 +27,7 @@ type BalancerOptions struct {
 //     the cluster's configuration, gain the loopback names, with no restart.
 //   - "balancer": the kubelet is pointed at the balancer. So is kube-proxy, by a
 //     control plane, once every kubelet is. This does not need the names.
-//   - "check", on a control plane: it ends with a [*WaitingError] while
+//   - "check", on a control plane: it ends with a [*cluster.WaitingError] while
 //     other nodes are left.
 func EnableBalancer(host cluster.Host, opts BalancerOptions) cluster.Plan {
 	pointing := cluster.BalancerSteps(opts.Port)
@@ -118,7 +118,7 @@ func (o BalancerOptions) check(ctx context.Context, n *cluster.Node) error {
 			}
 		}
 		if len(nodes) > 0 {
-			return &WaitingError{Nodes: nodes, Reason: "to enable the balancer"}
+			return &cluster.WaitingError{Nodes: nodes, Reason: "to enable the balancer"}
 		}
 		return nil
 	})

@@ -23,7 +23,7 @@ const endpointSettleTimeout = 2 * time.Minute
 
 // SetEndpoint returns this node's part in moving a cluster to another
 // control-plane endpoint, which must lead to it already. Run it on every node in
-// turn, control planes first, until none ends with a [*WaitingError]. No API
+// turn, control planes first, until none ends with a [*cluster.WaitingError]. No API
 // server restarts, and the old endpoint works throughout. Its steps are:
 //
 //   - check refuses, with [ErrWrongEndpoint], before anything is changed.
@@ -86,7 +86,7 @@ func readEndpointChange(ctx context.Context, client kubernetes.Interface) (endpo
 func (m endpointMove) change(ctx context.Context, client kubernetes.Interface) (endpointchange.Record, error) {
 	record, err := readEndpointChange(ctx, client)
 	if err == nil && record.To != m.to {
-		err = &WaitingError{Reason: "to begin the change to " + m.to.String()}
+		err = &cluster.WaitingError{Reason: "to begin the change to " + m.to.String()}
 	}
 	return record, err
 }
@@ -101,7 +101,7 @@ func (m endpointMove) published(ctx context.Context, client kubernetes.Interface
 }
 
 func (m endpointMove) waitingForCertificates(nodes []string) error {
-	return &WaitingError{Nodes: nodes, Reason: "to serve a certificate for " + m.to.Host().String()}
+	return &cluster.WaitingError{Nodes: nodes, Reason: "to serve a certificate for " + m.to.Host().String()}
 }
 
 // advance edits the record, unless another change has taken its place since it was read.

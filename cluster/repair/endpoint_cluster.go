@@ -235,7 +235,7 @@ func (m endpointMove) confirm(ctx context.Context, n *cluster.Node, client kuber
 		if len(others) == 0 {
 			others, reason = record.Serving, "to confirm that all nodes have moved"
 		}
-		return &WaitingError{Nodes: others, Reason: reason}
+		return &cluster.WaitingError{Nodes: others, Reason: reason}
 	}
 	nodes, err := endpointNodes(ctx, client)
 	if err != nil {
@@ -261,7 +261,7 @@ func (m endpointMove) confirm(ctx context.Context, n *cluster.Node, client kuber
 	if err != nil || len(waiting) == 0 {
 		return err
 	}
-	return &WaitingError{Nodes: waiting, Reason: reason}
+	return &cluster.WaitingError{Nodes: waiting, Reason: reason}
 }
 
 // awaitMovedProxies gives the rolling restart some time, and names the nodes that it has not reached.

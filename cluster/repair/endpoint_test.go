@@ -166,7 +166,7 @@ func TestSetEndpointOnARealServer(t *testing.T) {
 	waitsFor := func(t *testing.T, n *endpointNode, nodes ...string) {
 		t.Helper()
 		_, err := repair.SetEndpoint(n.host(dial), to).Run(ctx)
-		var waiting *repair.WaitingError
+		var waiting *cluster.WaitingError
 		require.ErrorAs(t, err, &waiting)
 		assert.Equal(t, nodes, waiting.Nodes)
 	}

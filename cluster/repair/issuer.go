@@ -17,7 +17,7 @@ import (
 
 // SetIssuer returns this control plane's part in changing the service-account
 // issuer, such that no token is ever refused that was accepted before. Run it on
-// each control plane in turn, until none ends with a [*WaitingError].
+// each control plane in turn, until none ends with a [*cluster.WaitingError].
 //
 // A run makes this API server accept the new issuer, and all that the others
 // accept. It also makes it sign as the new one, but only once each of the others
@@ -97,7 +97,7 @@ func (c issuerChange) reconfigure(ctx context.Context, n *cluster.Node) error {
 		}
 	}
 	if len(down) > 0 {
-		return waitingForEach(down)
+		return cluster.WaitingFor(down)
 	}
 	want := survey.Union(ctx).Accepting(only)
 	if acceptedEverywhere {
@@ -173,5 +173,5 @@ func (c issuerChange) checkOthers(ctx context.Context, n *cluster.Node) error {
 	if len(reasons) == 0 && survey.Local.Issuers[0] != string(c) {
 		reasons[survey.Local.Name] = "the others are ready now: run this again"
 	}
-	return waitingForEach(reasons)
+	return cluster.WaitingFor(reasons)
 }

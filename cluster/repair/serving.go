@@ -11,7 +11,7 @@ import (
 
 // ApproveServing returns a flow for a control plane that approves the pending
 // serving certificates of all kubelets, as far as policy vouches for them. If
-// any stay pending, it ends with a [*WaitingError] that says why.
+// any stay pending, it ends with a [*cluster.WaitingError] that says why.
 //
 // Kubelets ask again before their certificates end: [serving.Run] keeps approving.
 func ApproveServing(host cluster.Host, policy serving.Policy) (cluster.Plan, error) {
@@ -46,6 +46,6 @@ func ApproveServing(host cluster.Host, policy serving.Policy) (cluster.Plan, err
 		if err != nil {
 			return err
 		}
-		return waitingForEach(reasons)
+		return cluster.WaitingFor(reasons)
 	}}), nil
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/kubeboot/kubeboot/cluster"
-	"github.com/kubeboot/kubeboot/cluster/repair"
 )
 
 // exitWaiting says that other nodes have their part to do.
@@ -28,7 +27,7 @@ func runRepair(cmd *cobra.Command, plan cluster.Plan, dryRun bool) error {
 // exitIfWaiting names the nodes that a run waits for, and exits 3. A dry run
 // only says that it would.
 func exitIfWaiting(cmd *cobra.Command, result *cluster.Result, err error) error {
-	waiting, waits := errors.AsType[*repair.WaitingError](err)
+	waiting, waits := errors.AsType[*cluster.WaitingError](err)
 	switch {
 	case !waits:
 		return err

@@ -9,12 +9,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/kubeboot/kubeboot/cluster"
-	"github.com/kubeboot/kubeboot/cluster/repair"
 	"github.com/kubeboot/kubeboot/dryrun"
 )
 
 func TestOnlyARealRunThatWaitsExitsThree(t *testing.T) {
-	waiting := &cluster.StepError{Err: &repair.WaitingError{Nodes: []string{"a", "b"}}}
+	waiting := &cluster.StepError{Err: &cluster.WaitingError{Nodes: []string{"a", "b"}}}
 	for _, c := range []struct {
 		result    cluster.Result
 		err, want error

@@ -1,4 +1,4 @@
-package repair
+package cluster
 
 import (
 	"cmp"
@@ -30,8 +30,9 @@ func (e *WaitingError) Error() string {
 	return strings.Join(lines, "\n  ")
 }
 
-// waitingForEach returns nil if there is no node to wait for.
-func waitingForEach(details map[string]string) error {
+// WaitingFor returns a [*WaitingError] from what is in the way on each node,
+// or nil if there is no node to wait for.
+func WaitingFor(details map[string]string) error {
 	if len(details) == 0 {
 		return nil
 	}
