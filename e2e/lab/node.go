@@ -112,6 +112,15 @@ func (n *Node) Disk(file string) string {
 	return filepath.Join(home(), "nodes", n.number, mounts.Replace(file))
 }
 
+// Install gives the node the images and the programs of another release, as a
+// package upgrade would. The kubelet that is running stays until it is restarted.
+func (n *Node) Install(version string) {
+	n.t.Helper()
+	other := *n.lab
+	other.Version = version
+	require.NoError(n.t, other.run("install", n.number))
+}
+
 // PowerOff kills every process at once and keeps the disk.
 func (n *Node) PowerOff() { n.t.Helper(); n.verb("poweroff") }
 
