@@ -8,14 +8,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubeboot/kubeboot/internal/paging"
 	"github.com/kubeboot/kubeboot/internal/retry"
 )
-
-const pageSize = 500
 
 // Get returns the token that an id or a whole token names, expired or not. If
 // there is none, the error matches [ErrNotFound].
@@ -55,29 +53,14 @@ func Check(ctx context.Context, client kubernetes.Interface, t Token) error {
 // List returns all tokens, expired or not, in order of id. It reads them 500 at
 // a time. A Secret that holds no usable token is left out; [Get] says why.
 func List(ctx context.Context, client kubernetes.Interface) ([]Info, error) {
-	var infos []Info
-	opts := metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeBootstrapToken), Limit: pageSize}
-	for {
-		page, err := retry.Value(ctx, func(ctx context.Context) (*corev1.SecretList, error) {
-			page, err := client.CoreV1().Secrets(Namespace).List(ctx, opts)
-			if apierrors.IsResourceExpired(err) {
-				// The snapshot that the pages came from is gone.
-				infos, opts.Continue = nil, ""
-				return nil, retry.Again(err)
-			}
-			return page, err
-		})
-		if err != nil {
-			return nil, fmt.Errorf("list bootstrap tokens: %w", err)
-		}
-		for i := range page.Items {
-			if info, err := FromSecret(&page.Items[i]); err == nil {
-				infos = append(infos, info)
-			}
-		}
-		if opts.Continue = page.Continue; opts.Continue == "" {
-			slices.SortFunc(infos, func(a, b Info) int { return strings.Compare(a.Token.id, b.Token.id) })
-			return infos, nil
-		}
+	tokens := metav1.ListOptions{FieldSelector: "type=" + string(corev1.SecretTypeBootstrapToken)}
+	infos, err := paging.Collect(ctx, client.CoreV1().Secrets(Namespace).List, tokens, func(secret *corev1.Secret) (Info, bool) {
+		info, err := FromSecret(secret)
+		return info, err == nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("list bootstrap tokens: %w", err)
 	}
+	slices.SortFunc(infos, func(a, b Info) int { return strings.Compare(a.Token.id, b.Token.id) })
+	return infos, nil
 }
