@@ -32,7 +32,9 @@ var (
 	// Admin has no rights until its group is bound to cluster-admin.
 	Admin = User{Name: "kubernetes-admin", Groups: []string{pki.ClusterAdminsGroup}}
 	// SuperAdmin bypasses RBAC, and cannot be revoked.
-	SuperAdmin        = User{Name: "kubernetes-super-admin", Groups: []string{"system:masters"}}
+	SuperAdmin = User{Name: "kubernetes-super-admin", Groups: []string{"system:masters"}}
+	// ClusterAPIAdmin is who Cluster API's kubeconfigs are for. It bypasses RBAC too.
+	ClusterAPIAdmin   = User{Name: "kubernetes-admin", Groups: []string{"system:masters"}}
 	ControllerManager = User{Name: "system:kube-controller-manager"}
 	Scheduler         = User{Name: "system:kube-scheduler"}
 )
@@ -52,6 +54,9 @@ type Options struct {
 	KeyType pki.KeyType
 	// Validity is the client certificate's lifetime. Zero means [pki.DefaultValidity].
 	Validity time.Duration
+	// RenewBefore has [Ensure] renew an embedded certificate this long before
+	// its end, and report when that is due. Zero keeps it while it is valid.
+	RenewBefore time.Duration
 	// Now is the clock. Nil means [time.Now].
 	Now func() time.Time `json:"-"`
 	// Keys supplies [Ensure] with keys that [StartKeys] began earlier.
@@ -73,7 +78,10 @@ func optional(opts []Options) (Options, error) {
 }
 
 func (o Options) request(user User) pki.Request {
-	return pki.Request{CommonName: user.Name, Groups: user.Groups, Usage: pki.ClientAuth, KeyType: o.KeyType, Validity: o.Validity, Now: o.Now}
+	return pki.Request{
+		CommonName: user.Name, Groups: user.Groups, Usage: pki.ClientAuth,
+		KeyType: o.KeyType, Validity: o.Validity, RenewBefore: o.RenewBefore, Now: o.Now,
+	}
 }
 
 // ForCluster returns a kubeconfig with one nameless cluster and no user: the

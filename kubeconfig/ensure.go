@@ -18,6 +18,8 @@ import (
 //
 //   - A client certificate is kept while it is good for its user, and else
 //     reissued with the same key.
+//   - With [Options.RenewBefore], it is also reissued that long before its end,
+//     and [store.Changes.Due] says when to call again.
 //   - The server and the embedded CA are brought in line. The rest of an
 //     existing file stays.
 //   - Credentials that live elsewhere are kept: the kubelet's rotating
@@ -167,10 +169,14 @@ func (o Options) apply(ctx context.Context, s store.Store, ca *pki.CA, p *plan) 
 		}
 		reasons = append(reasons, p.lacks.Error())
 	}
-	if len(reasons) == 0 {
-		return store.Changes{{Name: p.Name, Action: store.Unchanged, Reason: p.note}}, nil
+	changes := store.Changes{{Name: p.Name, Action: store.Unchanged, Reason: p.note}}
+	if len(reasons) > 0 {
+		if changes, err = p.write(ctx, s, cfg, strings.Join(reasons, "; ")); err != nil {
+			return nil, err
+		}
 	}
-	return p.write(ctx, s, cfg, strings.Join(reasons, "; "))
+	changes[0].Due, _ = o.due(cfg, ca)
+	return changes, nil
 }
 
 func (p *plan) write(ctx context.Context, s store.Store, cfg *Config, reason string) (store.Changes, error) {

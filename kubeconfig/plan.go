@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/store"
@@ -107,6 +108,10 @@ func (o Options) judge(p *plan, ca *pki.CA) error {
 		return err
 	}
 
+	if p.lacks == nil {
+		_, p.lacks = o.due(cfg, ca)
+	}
+
 	server, _ := cfg.Server()
 	if ca.External() {
 		// Such files are the outside CA's work, and stay as they were handed over.
@@ -125,6 +130,18 @@ func (o Options) judge(p *plan, ca *pki.CA) error {
 		p.cfg, p.edits = p.cfg.WithServer(p.Server), append(p.edits, fmt.Sprintf("the server was %s, not %s", cfg.describeServer(), p.Server.URL()))
 	}
 	return nil
+}
+
+// due is [pki.CA.Schedule] for an embedded certificate. One in a file is somebody else's to renew.
+func (o Options) due(cfg *Config, ca *pki.CA) (time.Time, error) {
+	if o.RenewBefore == 0 || cfg.CertificatePath() != "" {
+		return time.Time{}, nil
+	}
+	certs, err := cfg.Certificates()
+	if err != nil {
+		return time.Time{}, nil
+	}
+	return ca.Schedule(certs[0], o.request(User{}))
 }
 
 // verdict sorts the result of a check into a fault to mend and a failure to look.

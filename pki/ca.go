@@ -198,10 +198,8 @@ func (ca *CA) sign(template *x509.Certificate, public crypto.PublicKey, now time
 	if err := ca.checkDates(now); err != nil {
 		return nil, err
 	}
-	for _, above := range append(ca.intermediates(), ca.Cert) {
-		if above.NotAfter.Before(template.NotAfter) {
-			template.NotAfter = above.NotAfter
-		}
+	if end := ca.end(); end.Before(template.NotAfter) {
+		template.NotAfter = end
 	}
 	if !template.NotBefore.Before(template.NotAfter) {
 		return nil, errorf(ErrInvalid, "the certificate for %q would end at %s, before its start", template.Subject.CommonName, stamp(template.NotAfter))

@@ -55,6 +55,8 @@ type ClusterOptions struct {
 	KeyType KeyType
 	// Zero means [DefaultCAValidity] and [DefaultValidity].
 	CAValidity, Validity time.Duration
+	// RenewBefore is [Request.RenewBefore] for every leaf.
+	RenewBefore time.Duration
 	// Now is the clock. Nil means [time.Now].
 	Now func() time.Time `json:"-"`
 }
@@ -121,7 +123,7 @@ func (o ClusterOptions) authority(name, commonName string) Authority {
 
 func (o ClusterOptions) client(name, ca, commonName string, groups ...string) Leaf {
 	return Leaf{Name: name, CA: ca, Request: Request{
-		CommonName: commonName, Groups: groups, Usage: ClientAuth, KeyType: o.KeyType, Validity: o.Validity, Now: o.Now,
+		CommonName: commonName, Groups: groups, Usage: ClientAuth, KeyType: o.KeyType, Validity: o.Validity, RenewBefore: o.RenewBefore, Now: o.Now,
 	}}
 }
 

@@ -15,6 +15,8 @@ import (
 //   - A CA, a key pair and every private key is made once and never replaced.
 //   - A leaf is kept while [CA.Check] passes. Otherwise it is reissued, with
 //     the key and the names that it had, and its change says why.
+//   - With [Request.RenewBefore], a leaf is also reissued that long before its
+//     end, and [store.Changes.Due] says when to call again.
 //   - The leaves of an external CA are only checked. What is lacking comes
 //     back as an [*ExternalCAError] for each such CA.
 //

@@ -89,6 +89,9 @@ func (l *leafState) ensure(ctx context.Context, keys *KeyPool) (store.Changes, e
 			cert, err = l.ensureCert(ctx)
 		}
 	}
+	if err == nil {
+		cert[0].Due, _ = l.issuer.ca.Schedule(l.certs[0], l.Request)
+	}
 	return append(changes, cert...), err
 }
 
@@ -97,6 +100,9 @@ func (l *leafState) ensureCert(ctx context.Context) (store.Changes, error) {
 		return l.public.keep(ctx)
 	}
 	drift := l.drift(l.Request)
+	if drift == nil {
+		_, drift = l.issuer.ca.Schedule(l.certs[0], l.Request)
+	}
 	if drift == nil {
 		return l.public.keep(ctx)
 	}
@@ -132,5 +138,6 @@ func (l *leafState) issue() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	l.certs = []*x509.Certificate{cert}
 	return EncodeCertificates(cert), nil
 }

@@ -28,14 +28,29 @@ func KeyFile(name string) string { return name + ".key" }
 func PublicKeyFile(name string) string { return name + ".pub" }
 
 // LoadCA reads a CA from a store. With its key absent, the CA is external. A
-// key that is present but unusable is an error.
+// key that is present but unusable is an error. For a CA whose key is in a
+// signer, use [Set.LoadCA].
 func LoadCA(ctx context.Context, s store.Store, name string) (*CA, error) {
-	state := authorityState{Authority: Authority{Name: name}}
+	return Authority{Name: name}.load(ctx, s)
+}
+
+// LoadCA reads one of the set's CAs from a store, with the signer that
+// [Set.WithSigner] gave it, if any.
+func (s Set) LoadCA(ctx context.Context, from store.Store, name string) (*CA, error) {
+	at := slices.IndexFunc(s.CAs, func(ca Authority) bool { return ca.Name == name })
+	if at < 0 {
+		return nil, errorf(ErrInvalid, "%q is not a CA of the certificate set: choose from %q", name, s.Names()[:len(s.CAs)])
+	}
+	return s.CAs[at].load(ctx, from)
+}
+
+func (a Authority) load(ctx context.Context, s store.Store) (*CA, error) {
+	state := authorityState{Authority: a}
 	if err := state.read(ctx, s); err != nil {
 		return nil, err
 	}
 	if state.ca == nil {
-		return nil, absent(s, CertFile(name))
+		return nil, absent(s, CertFile(a.Name))
 	}
 	return state.ca, nil
 }

@@ -61,6 +61,9 @@ type Request struct {
 	// Validity counts from now. Zero means [DefaultValidity]. A certificate
 	// ends with its CA at the latest.
 	Validity time.Duration
+	// RenewBefore has [Ensure] renew the certificate this long before its end,
+	// and report when that is due. Zero keeps it for as long as it is valid.
+	RenewBefore time.Duration
 	// NotBefore is the start. Zero means [Backdate] before now.
 	NotBefore time.Time
 	// Now is the clock. Nil means [time.Now].
@@ -83,7 +86,7 @@ func (r Request) template() (*x509.Certificate, error) {
 	case len(r.Usage.extended()) == 0:
 		return nil, errorf(ErrInvalid, "the certificate for %q needs a usage: ServerAuth, ClientAuth or both", r.CommonName)
 	}
-	if err := cmp.Or(r.KeyType.Check(), checkValidity(r.Validity)); err != nil {
+	if err := cmp.Or(r.KeyType.Check(), checkValidity(r.Validity), r.checkRenewBefore()); err != nil {
 		return nil, err
 	}
 	template := &x509.Certificate{

@@ -3,6 +3,7 @@ package store
 import (
 	"slices"
 	"strings"
+	"time"
 )
 
 // Action is what an Ensure did to one file or API object.
@@ -25,6 +26,9 @@ type Change struct {
 	Action Action
 	// Reason says why, where that is not obvious.
 	Reason string
+	// Due is when to call Ensure again for this entry's sake. It is set for
+	// certificates that were asked to be renewed, and is otherwise zero.
+	Due time.Time `json:",omitzero"`
 }
 
 // String reads like "apiserver.crt updated: name api2.example.com was missing".
@@ -41,6 +45,17 @@ type Changes []Change
 // Changed leaves out the entries that are [Unchanged].
 func (cs Changes) Changed() Changes {
 	return slices.DeleteFunc(slices.Clone(cs), func(c Change) bool { return c.Action == Unchanged })
+}
+
+// Due returns the earliest time at which an entry is due, or the zero time if none ever is.
+func (cs Changes) Due() time.Time {
+	var due time.Time
+	for _, c := range cs {
+		if !c.Due.IsZero() && (due.IsZero() || c.Due.Before(due)) {
+			due = c.Due
+		}
+	}
+	return due
 }
 
 // String returns one line for each entry.
