@@ -53,6 +53,11 @@ func (n *Node) newClient(ctx context.Context) (kubernetes.Interface, error) {
 	if err != nil {
 		return nil, err
 	}
+	return n.Connect(ctx, credentials)
+}
+
+// Connect is [Node.Client] with other credentials, and makes a new client each time.
+func (n *Node) Connect(ctx context.Context, credentials *kubeconfig.Config) (kubernetes.Interface, error) {
 	if n.Config.Init == nil {
 		return n.connect(ctx, credentials, endpoint.Endpoint{})
 	}
