@@ -140,6 +140,10 @@ func seed(ctx context.Context, root store.Store, ca *pki.CA, want pki.Request, c
 			return err
 		}
 	}
+	return linkCurrent(ctx, root, current, pair)
+}
+
+func linkCurrent(ctx context.Context, root store.Store, current string, pair *pki.Pair) error {
 	data, err := (&Credential{*pair}).PEM()
 	if err != nil {
 		return err

@@ -74,6 +74,11 @@ func PutCSR(ctx context.Context, s store.Store, name string, req Request) (store
 	if err != nil {
 		return store.Change{}, err
 	}
+	return PutEncodedCSR(ctx, s, name, data)
+}
+
+// PutEncodedCSR is [PutCSR] for a request that is made already, as by [RenewalCSR].
+func PutEncodedCSR(ctx context.Context, s store.Store, name string, data []byte) (store.Change, error) {
 	wanted, err := ParseCSR(data)
 	if err != nil {
 		return store.Change{}, err
