@@ -144,8 +144,9 @@ func (a *authorityState) ensureSignerCert(ctx context.Context) (store.Changes, e
 	}
 	s := a.public.store
 	if len(a.ca.Others) == 0 {
-		if _, err := s.Read(ctx, SignerCertFile); errors.Is(err, fs.ErrNotExist) {
-			return nil, nil
+		// A store with a cache can list from it, but must ask afar whether a file is absent.
+		if names, err := s.List(ctx, "."); err != nil || !slices.Contains(names, SignerCertFile) {
+			return nil, err
 		}
 	}
 	change, err := store.Put(ctx, s, SignerCertFile, EncodeCertificates(a.ca.Cert), store.Public)
