@@ -59,6 +59,22 @@ type Config struct {
 	files map[string]*pathContent
 	// origin is where the kubeconfig lies, if it was loaded.
 	origin string
+	// parsed is set only within Ensure, where one goroutine has the Config at a time.
+	parsed parsedPEM
+}
+
+// parsedPEM remembers certificates by their text. A nil one remembers nothing.
+type parsedPEM map[string][]*x509.Certificate
+
+func (p parsedPEM) certificates(data []byte) ([]*x509.Certificate, error) {
+	if certs, ok := p[string(data)]; ok {
+		return certs, nil
+	}
+	certs, err := pki.ParseCertificates(data)
+	if err == nil && p != nil {
+		p[string(data)] = certs
+	}
+	return certs, err
 }
 
 func (c *Config) cluster() *clientcmdapi.Cluster { return c.raw.Clusters[c.clusterName] }
@@ -98,7 +114,7 @@ func (c *Config) CA() ([]*x509.Certificate, error) {
 	if len(data) == 0 {
 		return nil, fmt.Errorf("%w: it has neither certificate-authority-data nor certificate-authority", ErrInvalid)
 	}
-	certs, err := pki.ParseCertificates(data)
+	certs, err := c.parsed.certificates(data)
 	if err != nil {
 		return nil, fmt.Errorf("%w: certificate-authority: %w", ErrInvalid, err)
 	}
@@ -114,7 +130,7 @@ func (c *Config) Certificates() ([]*x509.Certificate, error) {
 	if len(data) == 0 {
 		return nil, ErrNoCertificate
 	}
-	certs, err := pki.ParseCertificates(data)
+	certs, err := c.parsed.certificates(data)
 	if err != nil {
 		return nil, fmt.Errorf("%w: client-certificate: %w", ErrInvalid, err)
 	}

@@ -177,7 +177,9 @@ func (c *Config) Key() (crypto.Signer, error) {
 	}
 	key, err := pki.ParseKey(data)
 	if err != nil {
-		return nil, fmt.Errorf("%w: client-key: %w", ErrInvalid, err)
+		return nil, invalidKey(err)
 	}
 	return key, nil
 }
+
+func invalidKey(err error) error { return fmt.Errorf("%w: client-key: %w", ErrInvalid, err) }

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"strings"
 
-	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/tools/clientcmd/api/latest"
 	clientcmdv1 "k8s.io/client-go/tools/clientcmd/api/v1"
 
 	"github.com/kubeboot/kubeboot/internal/yamldoc"
@@ -48,7 +48,10 @@ func decode(data []byte) (*clientcmdapi.Config, error) {
 	); err != nil {
 		return nil, err
 	}
-	return clientcmd.Load(document)
+	// This is what clientcmd.Load does, after parsing the text twice more.
+	raw := clientcmdapi.NewConfig()
+	latest.Scheme.Default(&file)
+	return raw, latest.Scheme.Convert(&file, raw, nil)
 }
 
 func distinct[T any](list string, entries []T, nameOf func(T) string) error {

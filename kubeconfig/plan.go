@@ -68,6 +68,7 @@ func (o Options) plan(ctx context.Context, s store.Store, ca *pki.CA, file File)
 	if err != nil {
 		return nil, err
 	}
+	cfg.parsed = parsedPEM{string(fresh.cluster().CertificateAuthorityData): ca.Bundle()}
 	p := &plan{File: file, cfg: cfg, exists: true}
 	certs, err := cfg.Certificates()
 	anotherUsers := err == nil && certs[0].Subject.CommonName != file.User.Name

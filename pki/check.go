@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -19,8 +20,10 @@ import (
 // [ErrUntrusted] or [ErrDrifted].
 func (ca *CA) Check(pair *Pair, want Request) error {
 	cert, now := pair.Cert, readClock(want.Now)
-	if pair.Key != nil && !owns(pair.Key, cert.PublicKey) {
-		return errorf(ErrKeyMismatch, "the certificate did not match its key")
+	if pair.Key != nil {
+		if err := checkOwns(pair.Key, cert); err != nil {
+			return err
+		}
 	}
 	if err := checkDates("the certificate", cert, now); err != nil {
 		return err
@@ -51,7 +54,20 @@ func checkNames(cert *x509.Certificate, names []string) error {
 	if err := addNames(&wanted, names); err != nil {
 		return err
 	}
-	missing := slices.DeleteFunc(Names(&wanted), func(name string) bool { return cert.VerifyHostname(name) == nil })
+	// VerifyHostname walks all of a certificate's names, which for each of hundreds is too slow.
+	dns, ips := map[string]bool{}, map[string]bool{}
+	for _, name := range cert.DNSNames {
+		dns[strings.ToLower(name)] = true
+	}
+	for _, ip := range cert.IPAddresses {
+		ips[ip.String()] = true
+	}
+	wanted.IPAddresses = slices.DeleteFunc(wanted.IPAddresses, func(ip net.IP) bool { return ips[ip.String()] })
+	wanted.DNSNames = slices.DeleteFunc(wanted.DNSNames, func(name string) bool {
+		_, parent, _ := strings.Cut(name, ".")
+		return dns[name] || dns["*."+parent] && (&x509.Certificate{DNSNames: []string{"*." + parent}}).VerifyHostname(name) == nil
+	})
+	missing := Names(&wanted)
 	switch len(missing) {
 	case 0:
 		return nil

@@ -14,7 +14,8 @@
 // Ensure keeps what is valid, reissues what has drifted or expired, and never
 // replaces a CA or a key. A CA whose key is absent is external: its leaves are
 // only checked, and [EnsureCSRs] asks for those that are lacking. A CA whose
-// key cannot leave its hardware signs through [Set.WithSigner].
+// key cannot leave its hardware signs through [Set.WithSigner], and is
+// read back with [Set.LoadCA].
 //
 // Nothing here touches the network, and no type prints a private key.
 package pki

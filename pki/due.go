@@ -19,6 +19,9 @@ func (ca *CA) Schedule(cert *x509.Certificate, want Request) (time.Time, error) 
 	if ca.External() || !cert.NotAfter.Before(ca.end()) {
 		return cert.NotAfter, nil
 	}
+	if err := want.checkRenewBefore(); err != nil {
+		return time.Time{}, err
+	}
 	due := RenewOptions{Before: want.RenewBefore}.DueAt(cert)
 	if readClock(want.Now).Before(due) {
 		return due, nil

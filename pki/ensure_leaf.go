@@ -21,7 +21,7 @@ type leafState struct {
 
 func (l *leafState) read(ctx context.Context, s store.Store) error {
 	l.pairState = newPairState(s, l.Name, CertFile(l.Name), store.Public, l.Request.KeyType)
-	l.newKey = l.Request.Key
+	l.newKey, l.parseKey = l.Request.Key, parseLeafKey
 	if err := l.readCert(ctx); err != nil {
 		return err
 	}
@@ -127,12 +127,9 @@ func (l *leafState) issue() ([]byte, error) {
 		return nil, err
 	}
 	if len(l.certs) > 0 {
-		for _, name := range l.certs[0].DNSNames {
-			addDNS(template, name)
-		}
-		for _, ip := range l.certs[0].IPAddresses {
-			addIP(template, ip)
-		}
+		template.DNSNames = append(template.DNSNames, l.certs[0].DNSNames...)
+		template.IPAddresses = append(template.IPAddresses, l.certs[0].IPAddresses...)
+		dropRepeatedNames(template)
 	}
 	cert, err := l.issuer.ca.signLeaf(template, l.key.Public(), l.Request)
 	if err != nil {

@@ -81,9 +81,9 @@ func LoadPair(ctx context.Context, s store.Store, name string) (*Pair, error) {
 	return &Pair{Cert: certs[0], Chain: certs[1:], Key: key}, nil
 }
 
-// Save writes the CA's key, unless it is external, and then its bundle. It
-// never replaces a CA: other content under that name is an error that matches
-// [fs.ErrExist].
+// Save writes the CA's key, unless it is external or cannot leave its signer,
+// and then its bundle. It never replaces a CA: other content under that name is
+// an error that matches [fs.ErrExist].
 func (ca *CA) Save(ctx context.Context, s store.Store, name string) (store.Changes, error) {
 	have := authorityState{Authority: Authority{Name: name}}
 	if err := have.read(ctx, s); err != nil {
@@ -104,7 +104,7 @@ func (ca *CA) Save(ctx context.Context, s store.Store, name string) (store.Chang
 		changes = append(changes, change)
 		return nil
 	}
-	if !ca.External() {
+	if _, notInMemory := signer(ca.Signer, nil); notInMemory == nil {
 		key, err := EncodeKey(ca.Signer)
 		if err != nil {
 			return nil, err
@@ -192,6 +192,7 @@ func (f *file) keep(ctx context.Context) (store.Changes, error) {
 type pairState struct {
 	public, private file
 	key             crypto.Signer
+	parseKey        func([]byte) (crypto.Signer, error)
 	// A new key is newKey if that is set, and else generated.
 	newKey  crypto.Signer
 	keyType KeyType
@@ -199,16 +200,17 @@ type pairState struct {
 
 func newPairState(s store.Store, name, publicFile string, publicMode fs.FileMode, keyType KeyType) pairState {
 	return pairState{
-		public:  file{store: s, name: publicFile, mode: publicMode},
-		private: file{store: s, name: KeyFile(name), mode: store.Private},
-		keyType: keyType,
+		public:   file{store: s, name: publicFile, mode: publicMode},
+		private:  file{store: s, name: KeyFile(name), mode: store.Private},
+		keyType:  keyType,
+		parseKey: ParseKey,
 	}
 }
 
 // readKey is called after the public file is read. Writers go the other way
 // round, so a pair that is being made never looks like one without a key.
 func (p *pairState) readKey(ctx context.Context) (err error) {
-	if p.key, err = load(ctx, &p.private, ParseKey); errors.Is(err, ErrInvalid) {
+	if p.key, err = load(ctx, &p.private, p.parseKey); errors.Is(err, ErrInvalid) {
 		return fmt.Errorf("%w; a key is never replaced, so restore or remove it", err)
 	}
 	return err

@@ -6,6 +6,8 @@ import (
 	"encoding/base64"
 	"encoding/pem"
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/kubeboot/kubeboot/internal/text"
 )
@@ -27,6 +29,9 @@ var marker = regexp.MustCompile(`-----(BEGIN|END) ([A-Z0-9 ]{1,40})-----`)
 // readBlocks finds the PEM blocks in data. encoding/pem passes over a damaged
 // or indented block in silence, which would drop a CA from a bundle.
 func readBlocks(data []byte) ([]block, error) {
+	if only := plainBlock(data); only != nil {
+		return []block{{*only, 1}}, nil
+	}
 	data, err := text.Decode(data)
 	if err != nil {
 		return nil, errorf(ErrInvalid, "PEM input: %w", err)
@@ -80,6 +85,22 @@ func readBlocks(data []byte) ([]block, error) {
 	return blocks, nil
 }
 
+// plainBlock is the short way for nearly every file: one block of a usual kind, and nothing else.
+func plainBlock(data []byte) *pem.Block {
+	first, rest, _ := bytes.Cut(data, []byte("\n"))
+	label := strings.TrimSuffix(strings.TrimPrefix(string(first), "-----BEGIN "), "-----")
+	if len(data) > text.MaxSize || len(first) != len(label)+len("-----BEGIN -----") ||
+		!slices.Contains([]string{labelCertificate, labelPublicKey, "RSA PRIVATE KEY", "EC PRIVATE KEY", "PRIVATE KEY"}, label) {
+		return nil
+	}
+	body, ok := bytes.CutSuffix(rest, []byte("\n-----END "+label+"-----\n"))
+	der, err := base64.StdEncoding.AppendDecode(nil, body)
+	if !ok || err != nil {
+		return nil
+	}
+	return &pem.Block{Type: label, Bytes: der}
+}
+
 func (b block) cutShort() error {
 	return errorf(ErrInvalid, "line %d: the %s block is cut short: it has no END line", b.line, b.Type)
 }
@@ -130,6 +151,9 @@ func encodeBlock(label string, der []byte) []byte {
 // that they already read, text around the blocks included, comes back as it
 // is. A byte order mark, UTF-16 or indentation is removed.
 func Normalize(data []byte) ([]byte, error) {
+	if plainBlock(data) != nil {
+		return data, nil
+	}
 	blocks, err := readBlocks(data)
 	if err != nil {
 		return nil, err

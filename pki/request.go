@@ -126,26 +126,30 @@ func addNames(cert *x509.Certificate, names []string) error {
 		case isAddr && wildcard:
 			return errorf(ErrInvalid, "certificate name %.300q: an IP address takes no wildcard", name)
 		case isAddr:
-			addIP(cert, addr.AsSlice())
+			cert.IPAddresses = append(cert.IPAddresses, addr.AsSlice())
 		case wildcard:
-			addDNS(cert, "*."+host.String())
+			cert.DNSNames = append(cert.DNSNames, "*."+host.String())
 		default:
-			addDNS(cert, host.String())
+			cert.DNSNames = append(cert.DNSNames, host.String())
 		}
 	}
+	dropRepeatedNames(cert)
 	return nil
 }
 
-func addIP(cert *x509.Certificate, ip net.IP) {
-	if !slices.ContainsFunc(cert.IPAddresses, ip.Equal) {
-		cert.IPAddresses = append(cert.IPAddresses, ip)
-	}
+func dropRepeatedNames(cert *x509.Certificate) {
+	cert.DNSNames = firstOfEach(cert.DNSNames, strings.ToLower)
+	cert.IPAddresses = firstOfEach(cert.IPAddresses, func(ip net.IP) string { return string(ip.To16()) })
 }
 
-func addDNS(cert *x509.Certificate, name string) {
-	if !slices.ContainsFunc(cert.DNSNames, func(have string) bool { return strings.EqualFold(have, name) }) {
-		cert.DNSNames = append(cert.DNSNames, name)
-	}
+func firstOfEach[T any](values []T, key func(T) string) []T {
+	seen := make(map[string]bool, len(values))
+	return slices.DeleteFunc(values, func(value T) bool {
+		k := key(value)
+		repeated := seen[k]
+		seen[k] = true
+		return repeated
+	})
 }
 
 // Names returns a certificate's DNS names and then its IP addresses.

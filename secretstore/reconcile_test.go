@@ -194,7 +194,7 @@ func TestACAKeyNeverLeavesItsSigner(t *testing.T) {
 	force := pki.RenewOptions{Force: true, Now: tn.after(340 * day).now}
 	assert.Equal(t, store.Updated, must(pki.Renew(ctx, s, ca, pki.APIServer, force)).Action)
 	assert.Equal(t, store.Updated, must(kubeconfig.Renew(ctx, s, ca, kubeconfig.AdminFile, force)).Action)
-	require.NoError(t, must(kubeconfig.Load(ctx, s, kubeconfig.AdminFile)).Check(ca))
+	require.NoError(t, must(kubeconfig.Load(ctx, s, kubeconfig.AdminFile)).Check(ca, kubeconfig.Options{Now: force.Now}))
 	assert.Empty(t, sp.get("blue-ca").Data[corev1.TLSPrivateKeyKey])
 
 	// The signer may be far away: an idle reconcile does not sign.
