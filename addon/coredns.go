@@ -83,6 +83,15 @@ func EnsureCoreDNS(ctx context.Context, client kubernetes.Interface, opts Option
 	return append(changes, change), nil
 }
 
+// EnsureCorefile is the part of [EnsureCoreDNS] that looks after the Corefile.
+func EnsureCorefile(ctx context.Context, client kubernetes.Interface, opts Options) (store.Change, error) {
+	dns, err := buildCoreDNS(opts)
+	if err != nil {
+		return store.Change{}, err
+	}
+	return ensureCorefile(ctx, client, dns.configMap)
+}
+
 func ensureCorefile(ctx context.Context, client kubernetes.Interface, want *corev1.ConfigMap) (store.Change, error) {
 	var kept bool
 	_, change, err := upsert.Mutate(ctx, client.CoreV1().ConfigMaps(want.Namespace), want, func(live *corev1.ConfigMap) error {

@@ -28,8 +28,29 @@ const movedAnnotation = "kubeboot.io/moved"
 // rolling restart. All its other settings are kept. It leaves alone a kube-proxy
 // that uses a balancer on loopback, and a cluster that has none.
 func MoveKubeProxy(ctx context.Context, client kubernetes.Interface, server endpoint.Endpoint) (store.Changes, error) {
-	configMap, change, err := upsert.Edit(ctx, client.CoreV1().ConfigMaps(metav1.NamespaceSystem), KubeProxyName,
-		func(live *corev1.ConfigMap) error { return moveProxyConfig(live, server) })
+	return editKubeProxy(ctx, client, func(live *corev1.ConfigMap) error { return moveProxyConfig(live, server) })
+}
+
+// ReconfigureKubeProxy gives a cluster's kube-proxy the [KubeProxyConfig] of opts
+// and, if that differs, starts a rolling restart. The server that it talks to
+// stays, and a cluster that has no kube-proxy gets none.
+func ReconfigureKubeProxy(ctx context.Context, client kubernetes.Interface, opts Options) (store.Changes, error) {
+	config, err := KubeProxyConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	return editKubeProxy(ctx, client, func(live *corev1.ConfigMap) error {
+		if text := strings.TrimSuffix(string(config), "\n"); live.Data != nil && live.Data[KubeProxyConfigKey] != text {
+			live.Data[KubeProxyConfigKey] = text
+			metav1.SetMetaDataAnnotation(&live.ObjectMeta, movedAnnotation, componentconfig.Hash(live.Data))
+		}
+		return nil
+	})
+}
+
+// editKubeProxy edits the ConfigMap, and restarts the pods that have not seen its mark.
+func editKubeProxy(ctx context.Context, client kubernetes.Interface, edit func(*corev1.ConfigMap) error) (store.Changes, error) {
+	configMap, change, err := upsert.Edit(ctx, client.CoreV1().ConfigMaps(metav1.NamespaceSystem), KubeProxyName, edit)
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}

@@ -73,7 +73,9 @@ func swapEdges(n *Node) *dryEdges {
 	}
 	n.await = func(*Node, context.Context, func(context.Context) error) error { return nil }
 	n.perform = func(_ context.Context, what string, _ func(context.Context) error) error {
-		d.plan.AddAction("%s", what)
+		if what != "" {
+			d.plan.AddAction("%s", what)
+		}
 		return nil
 	}
 	n.nodeClient = func(n *Node, ctx context.Context) (kubernetes.Interface, error) {

@@ -90,7 +90,9 @@ func (n *Node) changedSettings(ctx context.Context) []string {
 	if n.record.Flow == n.plan.flow.name && n.record.Settings != nil {
 		changed := changedDigests(n.record.Settings, n.settings())
 		// An upgrade changes these in the cluster, so the cluster is asked.
-		return slices.DeleteFunc(changed, func(name string) bool { return name == kubeadmconfig.ClusterKind || name == servicesSetting })
+		return slices.DeleteFunc(changed, func(name string) bool {
+			return name == kubeadmconfig.ClusterKind || name == servicesSetting || n.record.Settings[name] == superseded
+		})
 	}
 	if name := n.kubeletName(ctx); name != "" && name != n.Config.Registration().Name {
 		return []string{nameSetting}

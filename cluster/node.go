@@ -49,6 +49,7 @@ type run struct {
 	joiner        kubernetes.Interface
 	sharedKubelet *kubelet.Config
 	watch         wait.Condition
+	prepared      any
 
 	client  lazy[kubernetes.Interface]
 	runtime lazy[cri.Runtime]
@@ -102,7 +103,7 @@ func (n *Node) Wait(ctx context.Context, timeout time.Duration, until func(conte
 }
 
 // Do runs a change that goes past the node's edges, such as a program started
-// with Host.Run. A dry run lists what in its place.
+// with Host.Run. A dry run lists what in its place, unless that is empty.
 func (n *Node) Do(ctx context.Context, what string, do func(context.Context) error) error {
 	return n.perform(ctx, what, do)
 }

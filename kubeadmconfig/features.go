@@ -57,6 +57,23 @@ func (c *Config) KeyType() pki.KeyType {
 	return cluster.EncryptionAlgorithm
 }
 
+// AtVersion returns a copy for another Kubernetes version, and names the feature
+// gates that it has left out because that version no longer has them. A gate is
+// left out only if that changes nothing; Validate names any other.
+func (c *ClusterConfiguration) AtVersion(version release.Version) (_ *ClusterConfiguration, dropped []string) {
+	c = c.DeepCopy()
+	c.KubernetesVersion = version.String()
+	for _, name := range slices.Sorted(maps.Keys(c.FeatureGates)) {
+		if version.KubeadmGates()[name] != release.GateRemoved || !c.FeatureGates[name] && name != ecdsaGate {
+			continue
+		}
+		c.EncryptionAlgorithm = (&Config{Cluster: c}).KeyType()
+		delete(c.FeatureGates, name)
+		dropped = append(dropped, name)
+	}
+	return c, dropped
+}
+
 // featureGates checks the gates. version is zero if their lifetimes do not matter.
 func (v validator) featureGates(at field, given map[string]bool, version release.Version) {
 	gates := version.KubeadmGates()

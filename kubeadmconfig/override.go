@@ -30,7 +30,7 @@ func (c *Config) ForInit() (*Config, error) {
 // joining node takes the cluster's settings, so Cluster, Kubelet and KubeProxy
 // are errors unless there is an Init for them to belong to.
 func (c *Config) ForJoin() (*Config, error) {
-	if c = cmp.Or(c, &Config{}); !slices.ContainsFunc(c.slots(), func(s slot) bool { return !s.field.IsNil() }) {
+	if c = cmp.Or(c, &Config{}); !c.hasDocuments() {
 		return &Config{Join: &JoinConfiguration{}}, nil
 	}
 	if c.Join == nil {
@@ -50,10 +50,26 @@ func (c *Config) ForJoin() (*Config, error) {
 // ForReset returns a copy with Reset alone, an empty one if c has no documents.
 func (c *Config) ForReset() (*Config, error) {
 	c = cmp.Or(c, &Config{})
-	if c.Reset == nil && slices.ContainsFunc(c.slots(), func(s slot) bool { return !s.field.IsNil() }) {
+	if c.Reset == nil && c.hasDocuments() {
 		return nil, problem(ResetKind, "missing: the documents given are for another command")
 	}
 	return &Config{Reset: cmp.Or(c.Reset.DeepCopy(), &ResetConfiguration{})}, nil
+}
+
+// ForUpgrade returns a copy with Upgrade, an empty one if c has none, and with
+// the documents that a live cluster can take: Cluster, Kubelet and KubeProxy.
+func (c *Config) ForUpgrade() (*Config, error) {
+	c = cmp.Or(c.DeepCopy(), &Config{})
+	own := &Config{Upgrade: c.Upgrade, Cluster: c.Cluster, Kubelet: c.Kubelet, KubeProxy: c.KubeProxy}
+	if !own.hasDocuments() && c.hasDocuments() {
+		return nil, problem(UpgradeKind, "missing: the documents given are for another command")
+	}
+	fill(&own.Upgrade, &UpgradeConfiguration{})
+	return own, nil
+}
+
+func (c *Config) hasDocuments() bool {
+	return slices.ContainsFunc(c.slots(), func(s slot) bool { return !s.field.IsNil() })
 }
 
 // Overrides are settings given beside a file, such as a command's flags. A

@@ -59,7 +59,15 @@ func ReadSettings(ctx context.Context, root store.Store) (Settings, error) {
 	if err != nil {
 		return Settings{}, fmt.Errorf("%s: %w", store.Locate(root, ConfigPath), err)
 	}
-	var flags []staticpod.Arg
+	own, extra, err := ReadFlags(ctx, root)
+	if err != nil {
+		return Settings{}, err
+	}
+	return settingsOf(typed, append(own, extra...), typed.CgroupDriver != "")
+}
+
+// ReadFlags returns the flags in [FlagsPath], and those in KUBELET_EXTRA_ARGS.
+func ReadFlags(ctx context.Context, root store.Store) (own, extra staticpod.Args, _ error) {
 	for _, file := range []struct{ name, variable string }{
 		{FlagsPath, flagsVariable},
 		{"/etc/default/kubelet", "KUBELET_EXTRA_ARGS"},
@@ -67,15 +75,19 @@ func ReadSettings(ctx context.Context, root store.Store) (Settings, error) {
 	} {
 		data, err := root.Read(ctx, file.name)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return Settings{}, err
+			return nil, nil, err
 		}
 		more, err := parseFlags(data, file.variable)
 		if err != nil {
-			return Settings{}, fmt.Errorf("%s: %w", store.Locate(root, file.name), err)
+			return nil, nil, fmt.Errorf("%s: %w", store.Locate(root, file.name), err)
 		}
-		flags = append(flags, more...)
+		if file.name == FlagsPath {
+			own = more
+		} else {
+			extra = append(extra, more...)
+		}
 	}
-	return settingsOf(typed, flags, typed.CgroupDriver != "")
+	return own, extra, nil
 }
 
 func settingsOf(config *schema, flags []staticpod.Arg, driverChosen bool) (Settings, error) {

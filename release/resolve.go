@@ -71,6 +71,15 @@ func Resolve(ctx context.Context, label string, opts ResolveOptions) (Resolution
 	return Resolution{Version: known, Fallback: fmt.Errorf("%w; using %s, the newest known", err, known)}, nil
 }
 
+// NextMinor returns the last known release of the minor after v's, with no
+// look-up. If no such minor is known, it returns v.
+func (v Version) NextMinor() Version {
+	if next, known := newestKnown(v.Minor() + 1); known {
+		return next
+	}
+	return v
+}
+
 // newestKnown returns the last release of a minor that is known to exist.
 func newestKnown(minor int) (Version, bool) {
 	patch, ok := map[int]int{31: 14, 32: 12, 33: 12, 34: 8, 35: 5, 36: 1, 37: 0}[minor]

@@ -1,10 +1,5 @@
 package release
 
-import (
-	"strconv"
-	"strings"
-)
-
 const (
 	oldestMinor = 31
 	newestMinor = 37
@@ -95,11 +90,8 @@ func (v Version) KubeadmTakesEtcdHTTPEndpoints() bool { return v.from(35, 0) }
 // is older than 3.6, which renamed those flags. A tag that is no version, such
 // as "latest" or "", is taken to be [Version.EtcdTag].
 func (v Version) EtcdTakesExperimentalFlags(tag string) bool {
-	if rest, ok := strings.CutPrefix(strings.TrimPrefix(tag, "v"), "3."); ok {
-		digits, _, _ := strings.Cut(rest, ".")
-		if minor, err := strconv.Atoi(digits); err == nil {
-			return minor < 6
-		}
+	if etcd := ParseEtcd(tag); !etcd.IsZero() {
+		return etcd.Minor < 6
 	}
 	return v.EtcdTakesExperimentalFlags(v.EtcdTag())
 }

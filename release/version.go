@@ -7,6 +7,9 @@
 // Minors from [Oldest] to [Newest] are known. An older one fails
 // [Version.Check]; a newer one gets the newest rules and a [Version.Warning].
 //
+// Before an upgrade, [Version.RefusesFlag] and [Etcd.RefusesFlags] say which
+// settings would keep a program from starting.
+//
 // Only [Resolve] uses the network, and only for a label such as "stable".
 package release
 
@@ -100,6 +103,11 @@ func (v Version) Compare(other Version) int {
 		return +1
 	}
 	return 0
+}
+
+// Prerelease returns "rc.1" for v1.35.0-rc.1, and "" for a release.
+func (v Version) Prerelease() string {
+	return version.MustParseSemantic(v.OrNewest().String()).PreRelease()
 }
 
 // Check returns an error if the version is too old to be set up.
