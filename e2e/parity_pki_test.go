@@ -130,7 +130,12 @@ func (in pkiInput) requireKubeadmKeeps(t *testing.T, node *lab.Node, dir string)
 
 func (in pkiInput) ensure(t *testing.T, dir string) store.Changes {
 	t.Helper()
-	ctx, certs := t.Context(), store.Sub(store.Dir(dir), "pki")
+	return in.ensureIn(t, store.Sub(store.Dir(dir), "pki"), store.Dir(dir))
+}
+
+func (in pkiInput) ensureIn(t *testing.T, certs, kubeconfigs store.Store) store.Changes {
+	t.Helper()
+	ctx := t.Context()
 	set, err := pki.ClusterSet(in.opts)
 	require.NoError(t, err)
 	changes, err := pki.Ensure(ctx, certs, set)
@@ -142,7 +147,7 @@ func (in pkiInput) ensure(t *testing.T, dir string) store.Changes {
 	})
 	require.NoError(t, err)
 	opts := kubeconfig.Options{ClusterName: in.clusterName, KeyType: in.opts.KeyType, Validity: in.opts.Validity}
-	more, err := kubeconfig.Ensure(ctx, store.Dir(dir), ca, opts, files...)
+	more, err := kubeconfig.Ensure(ctx, kubeconfigs, ca, opts, files...)
 	require.NoError(t, err)
 	return append(changes, more...)
 }

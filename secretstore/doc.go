@@ -10,9 +10,11 @@
 // Make a [Store] for each reconcile. It reads each Secret once, from
 // [Options.Cache] if there is one, so a reconcile with nothing to do need not
 // call the API server at all. A cache may lag by any amount: that a file is
-// absent is taken from the API server alone, and no write goes through if a
-// file that was read has changed since. The error is then [ErrConflict], and
-// the next reconcile starts afresh.
+// absent is taken from the API server alone, and before the first write, all
+// that was read from the cache is compared with the API server's copy. Each
+// write is conditional on its Secret's version. If a file that was read turns
+// out to have changed, the error is [ErrConflict], and the next reconcile
+// starts afresh.
 //
 // Replicas that race to make one PKI all succeed, and end with one CA.
 //

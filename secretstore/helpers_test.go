@@ -21,7 +21,6 @@ import (
 	"github.com/kubeboot/kubeboot/internal/faultytest"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/pki"
-	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/secretstore"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
@@ -147,7 +146,6 @@ var layouts = map[string]func(string) secretstore.Layout{
 
 // tenant is what an operator knows of a cluster.
 type tenant struct {
-	version     release.Version
 	keyType     pki.KeyType
 	renewBefore time.Duration
 	now         func() time.Time
@@ -169,7 +167,7 @@ func (tn tenant) after(d time.Duration) tenant {
 
 // reconcile keeps all 22 files of a PKI, and all five kubeconfigs.
 func (tn tenant) reconcile(ctx context.Context, s store.Store) (store.Changes, error) {
-	set := must(pki.ClusterSet(pki.ClusterOptions{Version: tn.version, NodeName: "node", Address: address, KeyType: tn.keyType, RenewBefore: tn.renewBefore, Now: tn.now}))
+	set := must(pki.ClusterSet(pki.ClusterOptions{NodeName: "node", Address: address, KeyType: tn.keyType, RenewBefore: tn.renewBefore, Now: tn.now}))
 	if tn.signer != nil {
 		set = set.WithSigner(pki.ClusterCA, tn.signer)
 	}

@@ -202,6 +202,9 @@ func TestDeletingTheOwnerRemovesWhatWasMadeForIt(t *testing.T) {
 	require.NoError(t, owners.Delete(ctx, "blue", metav1.DeleteOptions{}))
 	require.Eventually(t, func() bool { return len(sp.snapshot()) == 1 }, 2*time.Minute, 50*time.Millisecond)
 	assert.Contains(t, sp.snapshot(), "blue-sa")
+
+	require.NoError(t, write(t, sp.open(one, owned(owner.UID)), "late", "from a replica that has not heard"))
+	require.Eventually(t, func() bool { return len(sp.snapshot()) == 1 }, 2*time.Minute, 50*time.Millisecond)
 }
 
 func TestOutagesAndLostRepliesPass(t *testing.T) {

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/kubeboot/kubeboot/clustertest"
+	"github.com/kubeboot/kubeboot/kubeconfig"
+	"github.com/kubeboot/kubeboot/staticpod"
+)
+
+func TestTheAPIServerKnowsTheUser(t *testing.T) {
+	cluster := clustertest.New(t, clustertest.Options{Components: []staticpod.Component{staticpod.APIServer}})
+	data, err := issue(t.Context(), cluster.PKI, cluster.Endpoint.String(), kubeconfig.User{Name: "alice", Groups: []string{"developers"}}, time.Hour)
+	require.NoError(t, err)
+
+	config, err := clientcmd.RESTConfigFromKubeConfig(data)
+	require.NoError(t, err)
+	reviews := kubernetes.NewForConfigOrDie(config).AuthenticationV1().SelfSubjectReviews()
+	review, err := reviews.Create(t.Context(), &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, "alice", review.Status.UserInfo.Username)
+	assert.ElementsMatch(t, []string{"developers", "system:authenticated"}, review.Status.UserInfo.Groups)
+}
