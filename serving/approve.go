@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubeboot/kubeboot/internal/paging"
 	"github.com/kubeboot/kubeboot/internal/retry"
 )
 
@@ -21,6 +23,8 @@ const (
 	servingRequests = "spec.signerName=" + certificatesv1.KubeletServingSignerName
 	// lookAgain is how soon Run judges refused requests again, since the cluster may have changed.
 	lookAgain = 30 * time.Second
+	// approvalsAtOnce lets etcd commit several approvals together, and leaves room for other clients.
+	approvalsAtOnce = 8
 )
 
 // Decision is the fate of one pending request.
@@ -52,44 +56,80 @@ func Approve(ctx context.Context, client kubernetes.Interface, policy Policy) ([
 }
 
 func approve(ctx context.Context, client kubernetes.Interface, policy Policy) (decisions []Decision, version string, err error) {
-	if err := policy.Validate(); err != nil {
+	rules, err := policy.compile()
+	if err != nil {
 		return nil, "", err
 	}
-	list, err := retry.Value(ctx, func(ctx context.Context) (*certificatesv1.CertificateSigningRequestList, error) {
-		return client.CertificatesV1().CertificateSigningRequests().List(ctx, metav1.ListOptions{FieldSelector: servingRequests})
-	})
-	if err != nil {
-		return nil, "", fmt.Errorf("list the kubelets' requests: %w", err)
-	}
-	if !slices.ContainsFunc(list.Items, func(csr certificatesv1.CertificateSigningRequest) bool { return pending(&csr) }) {
-		return nil, list.ResourceVersion, nil
+	requests, version, err := listRequests(ctx, client)
+	if err != nil || !slices.ContainsFunc(requests, pending) {
+		return nil, version, err
 	}
 	cluster, err := Observe(ctx, client)
 	if err != nil {
 		return nil, "", err
 	}
 	cluster.Services = slices.Concat(cluster.Services, policy.Services)
-	slices.SortStableFunc(list.Items, func(a, b certificatesv1.CertificateSigningRequest) int {
+	judge := newJudge(rules, cluster)
+
+	refusals, approved := make([]error, len(requests)), make([]bool, len(requests))
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(approvalsAtOnce)
+	for i, csr := range requests {
+		if !pending(csr) {
+			approved[i] = has(csr, certificatesv1.CertificateApproved)
+			continue
+		}
+		group.Go(func() (err error) {
+			if groupCtx.Err() != nil {
+				return retry.Ended(groupCtx)
+			}
+			if refusals[i] = judge.check(csr); refusals[i] != nil {
+				return nil
+			}
+			// Another's failure does not cut this short, or an approval might go unreported.
+			if approved[i], err = markApproved(ctx, client, csr); err != nil {
+				return fmt.Errorf("approve %s of %s: %w", csr.Name, requester(csr), err)
+			}
+			return nil
+		})
+	}
+	err = group.Wait()
+
+	served := map[string]bool{}
+	for i, csr := range requests {
+		user := csr.Spec.Username
+		if pending(csr) && (approved[i] || refusals[i] != nil) {
+			decisions = append(decisions, Decision{Request: csr.Name, Requester: requester(csr), Err: refusals[i], Superseded: !approved[i] && served[user]})
+		}
+		served[user] = served[user] || approved[i]
+	}
+	return decisions, version, err
+}
+
+// listRequests returns the serving requests, latest first, and the version to watch from.
+func listRequests(ctx context.Context, client kubernetes.Interface) (_ []*certificatesv1.CertificateSigningRequest, version string, _ error) {
+	list := func(ctx context.Context, opts metav1.ListOptions) (*certificatesv1.CertificateSigningRequestList, error) {
+		page, err := client.CertificatesV1().CertificateSigningRequests().List(ctx, opts)
+		if err == nil {
+			version = page.ResourceVersion
+		}
+		return page, err
+	}
+	requests, err := paging.Collect(ctx, list, metav1.ListOptions{FieldSelector: servingRequests},
+		func(csr *certificatesv1.CertificateSigningRequest) (*certificatesv1.CertificateSigningRequest, bool) {
+			return csr, true
+		})
+	if err != nil {
+		return nil, "", fmt.Errorf("list the kubelets' requests: %w", err)
+	}
+	slices.SortStableFunc(requests, func(a, b *certificatesv1.CertificateSigningRequest) int {
 		return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)
 	})
-	served := map[string]bool{}
-	for i := range list.Items {
-		csr := &list.Items[i]
-		decision := Decision{Request: csr.Name, Requester: strings.TrimPrefix(csr.Spec.Username, nodeUserPrefix)}
-		if !pending(csr) {
-			served[csr.Spec.Username] = served[csr.Spec.Username] || has(csr, certificatesv1.CertificateApproved)
-			continue
-		}
-		if decision.Err = Check(csr, policy, cluster); decision.Err != nil {
-			decision.Superseded = served[csr.Spec.Username]
-		} else if approved, err := markApproved(ctx, client, csr); err != nil {
-			return decisions, "", fmt.Errorf("approve %s of %s: %w", csr.Name, decision.Requester, err)
-		} else if served[csr.Spec.Username] = served[csr.Spec.Username] || approved; !approved {
-			continue
-		}
-		decisions = append(decisions, decision)
-	}
-	return decisions, list.ResourceVersion, nil
+	return requests, version, nil
+}
+
+func requester(csr *certificatesv1.CertificateSigningRequest) string {
+	return strings.TrimPrefix(csr.Spec.Username, nodeUserPrefix)
 }
 
 func has(csr *certificatesv1.CertificateSigningRequest, kinds ...certificatesv1.RequestConditionType) bool {
@@ -107,11 +147,16 @@ func pending(csr *certificatesv1.CertificateSigningRequest) bool {
 // since taken its name. It returns false if that one is gone, or was denied.
 func markApproved(ctx context.Context, client kubernetes.Interface, checked *certificatesv1.CertificateSigningRequest) (bool, error) {
 	requests := client.CertificatesV1().CertificateSigningRequests()
-	approved, err := retry.Value(ctx, func(ctx context.Context) (bool, error) {
-		live, err := requests.Get(ctx, checked.Name, metav1.GetOptions{})
-		if err != nil || live.UID != checked.UID {
-			return false, err
+	first := true
+	approved, err := retry.Value(ctx, func(ctx context.Context) (_ bool, err error) {
+		// The server refuses this copy if the request has changed since it was listed.
+		live := checked.DeepCopy()
+		if !first {
+			if live, err = requests.Get(ctx, checked.Name, metav1.GetOptions{}); err != nil || live.UID != checked.UID {
+				return false, err
+			}
 		}
+		first = false
 		if !pending(live) {
 			return has(live, certificatesv1.CertificateApproved), nil
 		}
@@ -128,12 +173,12 @@ func markApproved(ctx context.Context, client kubernetes.Interface, checked *cer
 // Run calls [Approve] whenever a request arrives, and reports each decision
 // once. It outlasts outages, and returns when ctx ends or a call is refused.
 func Run(ctx context.Context, client kubernetes.Interface, policy Policy, report func(Decision)) error {
-	var told []string
+	var told map[string]bool
 	for {
 		decisions, version, err := approve(ctx, client, policy)
-		var now []string
+		now := map[string]bool{}
 		for _, decision := range decisions {
-			if now = append(now, decision.String()); report != nil && !slices.Contains(told, decision.String()) {
+			if now[decision.String()] = true; report != nil && !told[decision.String()] {
 				report(decision)
 			}
 		}

@@ -12,8 +12,10 @@
 package serving
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -71,21 +73,49 @@ func Check(csr *certificatesv1.CertificateSigningRequest, policy Policy, cluster
 	if err != nil {
 		return err
 	}
-	if len(cluster.Services) == 0 {
+	return newJudge(rules, cluster).check(csr)
+}
+
+// judge has a policy and a cluster indexed, so that the time which a request
+// takes does not grow with the number of nodes.
+type judge struct {
+	Cluster
+	rules
+	controlPlanes     map[string]bool
+	registered, given owners
+}
+
+func newJudge(rules rules, cluster Cluster) judge {
+	cluster.APIServerNames = slices.Concat(cluster.APIServerNames, rules.apiServerNames)
+	j := judge{cluster, rules, map[string]bool{}, newOwners(), newOwners()}
+	for _, node := range cluster.Nodes {
+		j.registered.add(node.Name, node.Claims)
+		if node.ControlPlane {
+			j.controlPlanes[node.Name] = true
+		}
+	}
+	// In order, so that a refusal always reads the same.
+	for _, node := range slices.Sorted(maps.Keys(rules.inventory)) {
+		j.given.add(node, rules.inventory[node])
+	}
+	return j
+}
+
+func (j judge) check(csr *certificatesv1.CertificateSigningRequest) error {
+	if len(j.Services) == 0 {
 		return errors.New("the range of Services' addresses is not known, so none could be refused")
 	}
 	node, hosts, err := readRequest(csr)
 	if err != nil {
 		return err
 	}
-	cluster.APIServerNames = slices.Concat(cluster.APIServerNames, policy.APIServerNames)
 	for _, host := range hosts {
-		if why := cluster.reserves(host, node, rules.inventory); why != "" {
+		if why := j.reserves(host, node); why != "" {
 			return fmt.Errorf("%w %s: %s", ErrReserved, host, why)
 		}
 	}
 	for _, host := range hosts {
-		if why := rules.doubts(host, node); why != "" {
+		if why := j.doubts(host, node); why != "" {
 			return fmt.Errorf("%w %s: %s", ErrNotVouched, host, why)
 		}
 	}
@@ -134,43 +164,37 @@ func readRequest(csr *certificatesv1.CertificateSigningRequest) (node string, ho
 }
 
 // reserves returns why node may not have host under any policy, or "".
-func (c Cluster) reserves(host endpoint.Host, node string, inventory Inventory) string {
+func (j judge) reserves(host endpoint.Host, node string) string {
 	name := host.String()
 	addr, isAddr := host.Addr()
-	domain := strings.ToLower(strings.TrimSuffix(endpoint.Network{DNSDomain: c.DNSDomain}.WithDefaults().DNSDomain, "."))
-	listed := inventory.gives(node, host)
-	own := slices.ContainsFunc(c.Nodes, func(n Node) bool { return n.Name == node && n.ControlPlane }) &&
-		(name == node || slices.Contains(c.APIServerAddresses, host))
+	domain := strings.ToLower(strings.TrimSuffix(endpoint.Network{DNSDomain: j.DNSDomain}.WithDefaults().DNSDomain, "."))
+	listed := j.inventory.gives(node, host)
+	own := j.controlPlanes[node] && (name == node || slices.Contains(j.APIServerAddresses, host))
 	switch {
 	case addr.IsLoopback() || within(name, "localhost") || name == "localhost.localdomain":
 		return "it is loopback"
 	case addr.IsUnspecified() || addr.IsMulticast():
 		return "it is not the address of one machine"
-	case slices.ContainsFunc(c.Services, func(p netip.Prefix) bool { return p.Contains(addr) }):
+	case slices.ContainsFunc(j.Services, func(p netip.Prefix) bool { return p.Contains(addr) }):
 		return "it is in the range of Services"
 	case name == "kubernetes" || name == "kubernetes.default" || within(name, "svc") || within(name, "svc."+domain):
 		return "it is the name of a Service"
-	case slices.Contains(c.Endpoints, host) && !own:
+	case slices.Contains(j.Endpoints, host) && !own:
 		return "it is the control-plane endpoint"
-	case !own && (slices.Contains(c.APIServerAddresses, host) || slices.ContainsFunc(c.APIServerNames, func(n string) bool { return covers(n, host) })):
+	case !own && (slices.Contains(j.APIServerAddresses, host) || slices.ContainsFunc(j.APIServerNames, func(n string) bool { return covers(n, host) })):
 		return "it is an API server's"
 	}
-	// Of the nodes "a" and "a.b", the name "a.b.example.com" is the second's.
-	namesakeOf := func(other string) bool {
-		return name == other || !isAddr && !listed && len(other) > len(node) && strings.HasPrefix(name, other+".")
+	other := j.registered.namesake(host, node, !isAddr && !listed)
+	if !listed { // the inventory outranks a claim, or any node could lock another out
+		other = cmp.Or(other, j.registered.holder(host, node))
 	}
-	for _, other := range c.Nodes {
-		// The inventory outranks a claim, or any node could lock another out.
-		if other.Name != node && (namesakeOf(other.Name) || !listed && slices.Contains(other.Claims, host)) {
-			return "it belongs to the node " + other.Name
-		}
+	if other != "" {
+		return "it belongs to the node " + other
 	}
-	for other := range inventory {
-		if other != node && (namesakeOf(other) || inventory.gives(other, host)) {
-			return "the inventory gives it to the node " + other
-		}
+	if other := cmp.Or(j.given.namesake(host, node, !isAddr && !listed), j.given.holder(host, node)); other != "" {
+		return "the inventory gives it to the node " + other
 	}
-	if slices.Contains(c.Endpoints, host) && !listed {
+	if slices.Contains(j.Endpoints, host) && !listed {
 		return "it is the control-plane endpoint; if it is also this control plane's own, say so in the inventory"
 	}
 	return ""

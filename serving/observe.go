@@ -15,6 +15,7 @@ import (
 
 	"github.com/kubeboot/kubeboot/controlplane"
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/internal/paging"
 	"github.com/kubeboot/kubeboot/internal/retry"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/kubeconfig"
@@ -92,13 +93,7 @@ func (c *Cluster) readMembers(ctx context.Context, client kubernetes.Interface) 
 	for _, server := range advertised {
 		c.APIServerAddresses = append(c.APIServerAddresses, server.Host())
 	}
-	nodes, err := retry.Value(ctx, func(ctx context.Context) (*corev1.NodeList, error) {
-		return client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	})
-	if err != nil {
-		return err
-	}
-	for _, item := range nodes.Items {
+	c.Nodes, err = paging.Collect(ctx, client.CoreV1().Nodes().List, metav1.ListOptions{}, func(item *corev1.Node) (Node, bool) {
 		node := Node{Name: item.Name}
 		_, node.ControlPlane = item.Labels[kubelet.ControlPlaneLabel]
 		for _, address := range item.Status.Addresses {
@@ -106,9 +101,9 @@ func (c *Cluster) readMembers(ctx context.Context, client kubernetes.Interface) 
 				node.Claims = append(node.Claims, host)
 			}
 		}
-		c.Nodes = append(c.Nodes, node)
-	}
-	return nil
+		return node, true
+	})
+	return err
 }
 
 func unlessNotFound(err error) error {

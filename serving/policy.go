@@ -87,15 +87,17 @@ func (p Policy) Reserving(ctx context.Context, pkiStore store.Store) (Policy, er
 }
 
 type rules struct {
-	inventory Inventory
-	ranges    []netip.Prefix
-	pattern   *regexp.Regexp
+	inventory      Inventory
+	ranges         []netip.Prefix
+	pattern        *regexp.Regexp
+	apiServerNames []string
 }
 
 func (p Policy) compile() (r rules, err error) {
 	if (len(p.Ranges) == 0) != (p.NamePattern == "") || len(p.Inventory)+len(p.Ranges) == 0 {
 		return r, ErrNoPolicy
 	}
+	r.apiServerNames = p.APIServerNames
 	if r.inventory, err = p.Inventory.folded(); err != nil || p.NamePattern == "" {
 		return r, err
 	}

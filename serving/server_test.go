@@ -2,6 +2,9 @@ package serving_test
 
 import (
 	"context"
+	"net/http"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -9,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	certificatesv1 "k8s.io/api/certificates/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -19,6 +23,10 @@ import (
 	"github.com/kubeboot/kubeboot/serving"
 	"github.com/kubeboot/kubeboot/staticpod"
 )
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func TestApproverOnARealServer(t *testing.T) {
 	c := clustertest.New(t, clustertest.Options{Components: []staticpod.Component{staticpod.APIServer}})
@@ -73,4 +81,31 @@ func TestApproverOnARealServer(t *testing.T) {
 	require.ErrorIs(t, err, context.Canceled)
 	assert.ElementsMatch(t, []string{"good", "endpoint", "other", "later"}, told)
 	assert.Equal(t, []string{"good", "later"}, approved())
+
+	// These change between being listed and being approved.
+	requests := c.Client.CertificatesV1().CertificateSigningRequests()
+	for _, name := range []string{"swapped", "denied", "labelled"} {
+		send(name, "w4", request("w4", "w4"))
+	}
+	var once sync.Once
+	config := c.RESTConfig()
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			if r.Method == http.MethodPut {
+				once.Do(func() {
+					assert.NoError(t, requests.Delete(ctx, "swapped", metav1.DeleteOptions{}))
+					send("swapped", "w4", request("w4", "api.example.com"))
+					denied := must(requests.Get(ctx, "denied", metav1.GetOptions{}))
+					denied.Status.Conditions = []certificatesv1.CertificateSigningRequestCondition{{Type: certificatesv1.CertificateDenied, Status: "True"}}
+					must(requests.UpdateApproval(ctx, "denied", denied, metav1.UpdateOptions{}))
+					must(requests.Patch(ctx, "labelled", types.MergePatchType, []byte(`{"metadata": {"labels": {"a": "b"}}}`), metav1.PatchOptions{}))
+				})
+			}
+			return next.RoundTrip(r)
+		})
+	})
+	decisions = slices.DeleteFunc(must(serving.Approve(ctx, kubernetes.NewForConfigOrDie(config), byRange())), func(d serving.Decision) bool { return d.Err != nil })
+	assert.Equal(t, []serving.Decision{{Request: "labelled", Requester: "w4"}}, decisions)
+	assert.Empty(t, must(requests.Get(ctx, "swapped", metav1.GetOptions{})).Status.Conditions)
+	assert.Len(t, must(requests.Get(ctx, "denied", metav1.GetOptions{})).Status.Conditions, 1)
 }
