@@ -87,6 +87,8 @@ func TestAgainstARealServer(t *testing.T) {
 		assert.True(t, planOf(again).IsEmpty(), planOf(again))
 	})
 
+	t.Run("pages show each write once", func(t *testing.T) { pagesShowEachWriteOnce(t, live) })
+
 	t.Run("reads have the caller's rights", func(t *testing.T) {
 		dry := must(dryrun.ReadThrough(rest.AnonymousClientConfig(config)))
 		_, err := dry.CoreV1().Secrets("kube-system").List(t.Context(), metav1.ListOptions{})

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -33,18 +34,48 @@ var (
 	certificate = regexp.MustCompile(`-----BEGIN CERTIFICATE-----[\w+/=\s]*-----END CERTIFICATE-----`)
 	base64Run   = regexp.MustCompile(`[A-Za-z0-9+/]{30,}={0,2}`)
 	// A key that is cut short is hidden to the end of the text.
-	privateKey = regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----.*?(?:-----END[A-Z0-9\s]*PRIVATE\s+KEY-----|$))`)
-	// In each of these, the one group is the secret.
-	secretPatterns = []*regexp.Regexp{
-		privateKey,
-		regexp.MustCompile(`(?i)[a-z0-9]{6}\.([a-z0-9]{16})(?:[^a-z0-9]|$)`), // bootstrap token
-		regexp.MustCompile(`(eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*)`),                 // JSON web token
-		regexp.MustCompile(`://[^\s/:@]*:([^\s/]+)@`),                        // password in a URL
-		regexp.MustCompile(`\bBearer +` + anyValue),
-		regexp.MustCompile(secretWord + `["']?[ \t]*[:=][ \t]*` + anyValue),
-		regexp.MustCompile(`--[\w-]*` + secretWord + `[ \t]+` + anyValue),
+	privateKey     = regexp.MustCompile(`(?s)(-----BEGIN [A-Z0-9 ]*PRIVATE KEY-----.*?(?:-----END[A-Z0-9\s]*PRIVATE\s+KEY-----|$))`)
+	secretPatterns = []secretPattern{
+		{privateKey, holds("private key")},
+		{regexp.MustCompile(`(?i)[a-z0-9]{6}\.([a-z0-9]{16})(?:[^a-z0-9]|$)`), holdsTokenSecret},
+		{regexp.MustCompile(`(eyJ[\w-]+\.eyJ[\w-]+\.[\w-]*)`), holds(".eyj")}, // JSON web token
+		{regexp.MustCompile(`://[^\s/:@]*:([^\s/]+)@`), holds("@")},           // password in a URL
+		{regexp.MustCompile(`\bBearer +` + anyValue), holds("bearer ")},
+		{regexp.MustCompile(secretWord + `["']?[ \t]*[:=][ \t]*` + anyValue), holdsSecretWord},
+		{regexp.MustCompile(`--[\w-]*` + secretWord + `[ \t]+` + anyValue), holdsSecretWord},
 	}
+	holdsSecretWord = holds("token", "passw", "secret", "key-", "ekey", "ikey", "skey", "-key", "_key")
 )
+
+// secretPattern has the secret as its one group.
+type secretPattern struct {
+	*regexp.Regexp
+	// possible is asked first, about the text in lower case, since a pattern
+	// takes a hundred times as long. It must be true wherever the pattern matches.
+	possible func(folded string) bool
+}
+
+// fold also gives "s" for the long s, which a pattern takes for one.
+func fold(s string) string { return strings.ToLower(strings.ToUpper(s)) }
+
+func holds(words ...string) func(string) bool {
+	return func(s string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(s, word) })
+	}
+}
+
+// holdsTokenSecret looks for a dot and then 16 letters or digits.
+func holdsTokenSecret(s string) bool {
+	for {
+		_, after, found := strings.Cut(s, ".")
+		if !found {
+			return false
+		}
+		if s = after; len(s) >= 16 && strings.Trim(s[:16], "abcdefghijklmnopqrstuvwxyz0123456789") == "" {
+			return true
+		}
+	}
+}
 
 // redactor takes the secrets out of the two sides of one diff.
 type redactor struct {
@@ -103,8 +134,12 @@ func (r *redactor) text(s string) string {
 }
 
 func (r *redactor) plain(s string) string {
+	folded := fold(s)
 	for _, pattern := range secretPatterns {
-		s = r.hideMatches(pattern, s)
+		if pattern.possible(folded) {
+			s = r.hideMatches(pattern.Regexp, s)
+			folded = fold(s)
+		}
 	}
 	return base64Run.ReplaceAllStringFunc(certificate.ReplaceAllStringFunc(s, describeCertificate), r.encoded)
 }

@@ -27,6 +27,8 @@ type server struct {
 	mu      sync.Mutex
 	records map[key]record
 	version uint64
+	// pageEnds holds the place at which the page before a page ended.
+	pageEnds map[pageStart]string
 }
 
 // record is an object before the dry run and now; nil is absent. Stored objects
@@ -34,7 +36,7 @@ type server struct {
 type record struct{ before, now *object }
 
 func newServer(live *upstream) *server {
-	s := &server{upstream: live, kinds: map[schema.GroupVersionResource]schema.GroupVersionKind{}, records: map[key]record{}}
+	s := &server{upstream: live, kinds: map[schema.GroupVersionResource]schema.GroupVersionKind{}, records: map[key]record{}, pageEnds: map[pageStart]string{}}
 	for kind := range scheme.Scheme.AllKnownTypes() {
 		resource, _ := meta.UnsafeGuessKindToResource(kind)
 		s.kinds[resource] = kind
@@ -113,9 +115,11 @@ func reply(value any, err error) (*http.Response, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	body, err := json.Marshal(value)
-	if err != nil {
-		return nil, err
+	body, encoded := value.(json.RawMessage)
+	if !encoded {
+		if body, err = json.Marshal(value); err != nil {
+			return nil, err
+		}
 	}
 	return respond(code, runtime.ContentTypeJSON, body), nil
 }

@@ -13,9 +13,9 @@ import (
 
 // upstream is the real server, behind a transport that can only read.
 type upstream struct {
-	objects dynamic.Interface
-	client  *http.Client
-	base    *url.URL
+	api    rest.Interface
+	client *http.Client
+	base   *url.URL
 }
 
 func newUpstream(config *rest.Config) (*upstream, error) {
@@ -32,12 +32,30 @@ func newUpstream(config *rest.Config) (*upstream, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects, err := dynamic.NewForConfigAndClient(config, client)
-	return &upstream{objects, client, base}, err
+	api, err := rest.UnversionedRESTClientForConfigAndClient(config, client)
+	return &upstream{api, client, base}, err
 }
 
 func (u *upstream) resource(k key) dynamic.ResourceInterface {
-	return u.objects.Resource(k.resource).Namespace(k.namespace)
+	return dynamic.New(u.api).Resource(k.resource).Namespace(k.namespace)
+}
+
+// list returns one page as JSON.
+func (u *upstream) list(ctx context.Context, start pageStart, limit string) ([]byte, error) {
+	root := "/apis"
+	if start.resource.Group == "" {
+		root = "/api"
+	}
+	request := u.api.Get().AbsPath(root, start.resource.GroupVersion().String()).
+		NamespaceIfScoped(start.namespace, start.namespace != "").Resource(start.resource.Resource)
+	for name, value := range map[string]string{"labelSelector": start.labels, "fieldSelector": start.fields, "continue": start.token, "limit": limit} {
+		if value != "" {
+			request.Param(name, value)
+		}
+	}
+	result := request.Do(ctx)
+	page, _ := result.Raw()
+	return page, result.Error() // which, unlike Raw's, is the server's own status
 }
 
 // pass fetches what no write can have changed, such as /version or a pod's log.

@@ -134,12 +134,16 @@ func (s *server) delete(ctx context.Context, r request) (*metav1.Status, error) 
 	if r.name != "" {
 		return success(), s.remove(ctx, r.key, opts)
 	}
-	list, err := s.list(ctx, r)
+	page, err := s.list(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	for _, o := range list.Items {
-		if err := s.remove(ctx, key{r.resource, o.GetNamespace(), o.GetName()}, opts); err != nil && !apierrors.IsNotFound(err) {
+	listed, _, err := r.keysOf(page)
+	if err != nil {
+		return nil, err
+	}
+	for _, k := range listed {
+		if err := s.remove(ctx, k, opts); err != nil && !apierrors.IsNotFound(err) {
 			return nil, err
 		}
 	}
