@@ -21,6 +21,21 @@ import (
 	"github.com/kubeboot/kubeboot/upsert"
 )
 
+// ErrFull reports that cluster-info has no room for a signature. It has room for about 12,000.
+var ErrFull = errors.New("cluster-info would pass the 1 MiB of a ConfigMap: delete some bootstrap tokens, or let nodes share one")
+
+// checkRoom counts as the API server does, whose own error does not say what to do.
+func checkRoom(info *corev1.ConfigMap) error {
+	size := 0
+	for _, value := range info.Data {
+		size += len(value)
+	}
+	if size > corev1.MaxSecretSize {
+		return ErrFull
+	}
+	return nil
+}
+
 // Publish makes cluster-info hold the address and the CA, lets anyone read it,
 // and signs it for exactly the cluster's live signing tokens. A cluster-info
 // that says the same in another spelling keeps its bytes.
@@ -61,7 +76,7 @@ func signForAll(ctx context.Context, client kubernetes.Interface, info *corev1.C
 			addSignature(info, t.Token)
 		}
 	}
-	return nil
+	return checkRoom(info)
 }
 
 // AddSignature signs the published cluster-info for t, so that its bearer need
@@ -78,10 +93,11 @@ func sign(ctx context.Context, client kubernetes.Interface, t token.Token) (clus
 		return nil, store.Change{}, invalid("the token is not set")
 	}
 	_, change, err := upsert.Edit(ctx, client.CoreV1().ConfigMaps(Namespace), ConfigMapName, func(live *corev1.ConfigMap) (err error) {
-		if cluster, err = parse(live); err == nil {
-			addSignature(live, t)
+		if cluster, err = parse(live); err != nil {
+			return err
 		}
-		return err
+		addSignature(live, t)
+		return checkRoom(live)
 	})
 	return cluster, change, unpublished(err)
 }

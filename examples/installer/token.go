@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -54,8 +55,10 @@ func createTokenCommand() *cobra.Command {
 			return err
 		}
 		if info.Allows(token.Signing) {
-			// If this fails, the controller manager signs a little later.
-			_, _ = discovery.AddSignature(cmd.Context(), client, info.Token)
+			// After any other failure, the controller manager signs a little later.
+			if _, err := discovery.AddSignature(cmd.Context(), client, info.Token); errors.Is(err, discovery.ErrFull) {
+				fmt.Fprintln(cmd.ErrOrStderr(), "warning: the token works only with a discovery file:", err)
+			}
 		}
 		fmt.Fprintln(cmd.OutOrStdout(), info.Token.Reveal())
 		return nil
