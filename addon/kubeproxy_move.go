@@ -14,6 +14,7 @@ import (
 
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
+	"github.com/kubeboot/kubeboot/internal/paging"
 	"github.com/kubeboot/kubeboot/internal/retry"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/store"
@@ -109,28 +110,22 @@ func moveProxyConfig(live *corev1.ConfigMap, server endpoint.Endpoint) error {
 // UnmovedKubeProxies names the nodes on which the restart that [MoveKubeProxy]
 // began has not yet given a running pod.
 func UnmovedKubeProxies(ctx context.Context, client kubernetes.Interface) ([]string, error) {
-	return retry.Value(ctx, func(ctx context.Context) ([]string, error) {
-		set, err := client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, KubeProxyName, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && set.Spec.Template.Annotations[movedAnnotation] == "" {
-			return nil, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		pods, err := client.CoreV1().Pods(set.Namespace).List(ctx, metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(set.Spec.Selector)})
-		if err != nil {
-			return nil, err
-		}
-		var nodes []string
-		for _, pod := range pods.Items {
-			moved := pod.Annotations[movedAnnotation] == set.Spec.Template.Annotations[movedAnnotation]
-			if !moved || pod.Status.Phase != corev1.PodRunning {
-				nodes = append(nodes, daemonNode(&pod))
-			}
-		}
-		slices.Sort(nodes)
-		return slices.Compact(nodes), nil
+	set, err := retry.Value(ctx, func(ctx context.Context) (*appsv1.DaemonSet, error) {
+		return client.AppsV1().DaemonSets(metav1.NamespaceSystem).Get(ctx, KubeProxyName, metav1.GetOptions{})
 	})
+	if apierrors.IsNotFound(err) || err == nil && set.Spec.Template.Annotations[movedAnnotation] == "" {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	proxies := metav1.ListOptions{LabelSelector: metav1.FormatLabelSelector(set.Spec.Selector)}
+	nodes, err := paging.Collect(ctx, client.CoreV1().Pods(set.Namespace).List, proxies, func(pod *corev1.Pod) (string, bool) {
+		moved := pod.Annotations[movedAnnotation] == set.Spec.Template.Annotations[movedAnnotation]
+		return daemonNode(pod), !moved || pod.Status.Phase != corev1.PodRunning
+	})
+	slices.Sort(nodes)
+	return slices.Compact(nodes), err
 }
 
 // daemonNode returns the node that a DaemonSet's pod is for, also before it is scheduled.

@@ -19,6 +19,7 @@ import (
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
 	"github.com/kubeboot/kubeboot/internal/rbac"
+	"github.com/kubeboot/kubeboot/internal/paging"
 	"github.com/kubeboot/kubeboot/internal/retry"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/upsert"
@@ -67,16 +68,11 @@ func Mark(ctx context.Context, client kubernetes.Interface, node string, port ui
 // Unmarked returns the names of the Nodes that are not [Marked]. Windows nodes
 // are left out, since the kube-proxy DaemonSet does not run on them.
 func Unmarked(ctx context.Context, client kubernetes.Interface, port uint16) (names []string, err error) {
-	nodes, err := retry.Value(ctx, func(ctx context.Context) (*corev1.NodeList, error) {
-		return client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	names, err = paging.Collect(ctx, client.CoreV1().Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) (string, bool) {
+		return node.Name, !Marked(node, port) && node.Labels[corev1.LabelOSStable] != string(corev1.Windows)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("list the nodes: %w", err)
-	}
-	for _, node := range nodes.Items {
-		if !Marked(&node, port) && node.Labels[corev1.LabelOSStable] != string(corev1.Windows) {
-			names = append(names, node.Name)
-		}
 	}
 	return names, nil
 }

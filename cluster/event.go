@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -84,6 +85,9 @@ func (r *reporter) setResult(edit func(*Result)) {
 	edit(&r.result)
 }
 
+// mostSummarized keeps a step that changes something on each node to a line that can be read.
+const mostSummarized = 50
+
 // summary says in one line what a step did. Files in one folder with the same
 // fate are named together, as a shell would expand them.
 func summary(note string, changes store.Changes) string {
@@ -99,7 +103,11 @@ func summary(note string, changes store.Changes) string {
 		}
 	}
 	parts := []string{note}
-	for _, group := range groups {
+	for i, group := range groups {
+		if i == mostSummarized {
+			parts = append(parts, "and "+strconv.Itoa(len(groups)-i)+" more")
+			break
+		}
 		files := slices.Compact(slices.Sorted(slices.Values(names[group])))
 		if len(files) > 1 {
 			files = []string{"{" + strings.Join(files, ",") + "}"}

@@ -14,8 +14,9 @@ var hostLike = regexp.MustCompile(`(?i)(https://)?(\[[0-9a-f:.]+\]|(?:[0-9a-f]{0
 // either that or the host with no port. Longer names and other ports do not
 // count, and spelling makes no difference.
 func (e Endpoint) MentionedIn(text string) (host, whole bool) {
-	name := e.host.String()
-	if e.IsZero() || !strings.Contains(name, ":") && !strings.Contains(strings.ToLower(text), name) {
+	// The pattern is slow. Every spelling of an IPv6 address has its first group.
+	part, _, _ := strings.Cut(e.host.String(), ":")
+	if e.IsZero() || !strings.Contains(strings.ToLower(text), strings.TrimLeft(part, "0")) {
 		return false, false
 	}
 	for _, match := range hostLike.FindAllStringSubmatch(text, -1) {

@@ -35,7 +35,7 @@ const endpointSettleTimeout = 2 * time.Minute
 //     them. A control plane's kubelet, controller manager and scheduler get its
 //     own API server instead, in every release. One that names a loopback port
 //     is left alone.
-//   - confirm waits for the other nodes.
+//   - confirm waits for the other nodes. A worker knows of the first 100.
 //   - search warns of each [Mention] of the old endpoint: in this node's files
 //     and, on a control plane, in the cluster.
 //

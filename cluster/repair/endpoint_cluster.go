@@ -18,6 +18,7 @@ import (
 	"github.com/kubeboot/kubeboot/discovery"
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/internal/endpointchange"
+	"github.com/kubeboot/kubeboot/internal/paging"
 	"github.com/kubeboot/kubeboot/internal/retry"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/kubelet"
@@ -174,9 +175,10 @@ func (m endpointMove) moveObjects(ctx context.Context, n *cluster.Node, client k
 // in their EndpointSlice, and each is asked by TLS. One that is down is missing
 // there, so each Node with the role must also have entered itself in the record.
 func (m endpointMove) lackingName(ctx context.Context, n *cluster.Node, client kubernetes.Interface, record endpointchange.Record) ([]string, error) {
-	nodes, err := endpointNodes(ctx, client)
+	nodes, err := paging.Collect(ctx, client.CoreV1().Nodes().List, metav1.ListOptions{LabelSelector: kubelet.ControlPlaneLabel},
+		func(node *corev1.Node) (*corev1.Node, bool) { return node, true })
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("list the control planes: %w", err)
 	}
 	servers, err := controlplane.Advertised(ctx, client)
 	if err != nil {
@@ -185,9 +187,6 @@ func (m endpointMove) lackingName(ctx context.Context, n *cluster.Node, client k
 	var lacking []string
 	labels := map[string]string{}
 	for _, node := range nodes {
-		if _, isControlPlane := node.Labels[kubelet.ControlPlaneLabel]; !isControlPlane {
-			continue
-		}
 		if !slices.Contains(record.Serving, node.Name) {
 			lacking = append(lacking, node.Name)
 		}
@@ -212,16 +211,6 @@ func (m endpointMove) lackingName(ctx context.Context, n *cluster.Node, client k
 	return lacking, ctx.Err()
 }
 
-func endpointNodes(ctx context.Context, client kubernetes.Interface) ([]corev1.Node, error) {
-	list, err := retry.Value(ctx, func(ctx context.Context) (*corev1.NodeList, error) {
-		return client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list the nodes: %w", err)
-	}
-	return list.Items, nil
-}
-
 // confirm ends the change once every node has followed it. A node's annotation
 // is its own word, which is enough here: nothing is trusted or removed for it.
 func (m endpointMove) confirm(ctx context.Context, n *cluster.Node, client kubernetes.Interface) error {
@@ -237,15 +226,11 @@ func (m endpointMove) confirm(ctx context.Context, n *cluster.Node, client kuber
 		}
 		return &cluster.WaitingError{Nodes: others, Reason: reason}
 	}
-	nodes, err := endpointNodes(ctx, client)
+	waiting, err := paging.Collect(ctx, client.CoreV1().Nodes().List, metav1.ListOptions{}, func(node *corev1.Node) (string, bool) {
+		return node.Name, node.Annotations[endpointAnnotation] != record.ID
+	})
 	if err != nil {
-		return err
-	}
-	var waiting []string
-	for _, node := range nodes {
-		if node.Annotations[endpointAnnotation] != record.ID {
-			waiting = append(waiting, node.Name)
-		}
+		return fmt.Errorf("list the nodes: %w", err)
 	}
 	if len(waiting) == 0 {
 		reason = "to restart kube-proxy"

@@ -27,6 +27,8 @@ const Name = "kubeboot-endpoint"
 const (
 	key    = "change.json"
 	format = 1
+	// mostWaiting keeps the record small: a ConfigMap holds 1 MiB, and every node reads this one.
+	mostWaiting = 100
 )
 
 // Record is the latest change. The zero value means that there has been none.
@@ -40,7 +42,7 @@ type Record struct {
 	Serving []string `json:"serving,omitempty"`
 	// Published says that the cluster's objects name To, and nodes may follow.
 	Published bool `json:"published,omitempty"`
-	// Waiting is for workers, which may not list the other nodes.
+	// Waiting is for workers, which may not list the other nodes. [Edit] keeps the first 100.
 	Waiting  []string `json:"waiting,omitempty"`
 	Complete bool     `json:"complete,omitempty"`
 }
@@ -73,7 +75,7 @@ func Edit(ctx context.Context, client kubernetes.Interface, edit func(*Record) e
 		if err := edit(&record); err != nil {
 			return err
 		}
-		record.Format = format
+		record.Format, record.Waiting = format, record.Waiting[:min(len(record.Waiting), mostWaiting)]
 		data, err := json.MarshalIndent(record, "", "  ")
 		configMap.Data = map[string]string{key: string(data)}
 		return err
