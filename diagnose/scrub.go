@@ -13,7 +13,9 @@ var secrets = []struct {
 	{regexp.MustCompile(`LS0tLS1CRUdJTi[A-Za-z0-9+/=]+`), hidden},
 	// A service-account token, and a bootstrap token's secret half.
 	{regexp.MustCompile(`eyJ[\w-]+\.[\w-]*\.[\w-]+`), hidden},
-	{regexp.MustCompile(`(?i)([a-z0-9]{6}\.)[a-z0-9]{16}\b`), "$1" + hidden},
+	{regexp.MustCompile(`(?i)((?:\b|_)[a-z0-9]{6}\.)[a-z0-9]{16}\b`), "$1" + hidden},
+	// One with no gap before it, as after "%20". In mixed case that is a path, such as InitConfiguration.nodeRegistration.
+	{regexp.MustCompile(`([a-zA-Z0-9]{6}\.)(?:[a-z0-9]{16}|[A-Z0-9]{16})\b`), "$1" + hidden},
 	// A certificate key. Pins and digests look the same but for their prefix.
 	{regexp.MustCompile(`(?i)(^|[^:0-9a-f]|[^6]:)[0-9a-f]{64}\b`), "$1" + hidden},
 	{regexp.MustCompile(`(?i)(authorization\\?"?[:=] *\[?\\?"?(?:bearer|basic) +|bearer +)[\w.~+/-]{12,}=*`), "$1" + hidden},
