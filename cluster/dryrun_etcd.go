@@ -83,3 +83,6 @@ func (d *dryEtcd) Remove(ctx context.Context, peerURL string) (store.Change, err
 	}
 	return d.would("remove", peerURL, store.Unchanged), nil
 }
+
+// HandOver is not listed: who leads may differ by the time of the real run.
+func (*dryEtcd) HandOver(context.Context, string) error { return nil }

@@ -59,6 +59,7 @@ type Etcd interface {
 	AddLearner(ctx context.Context, name, peerURL string) ([]staticpod.Peer, store.Change, error)
 	Promote(ctx context.Context, peerURL string) (store.Change, error)
 	Remove(ctx context.Context, peerURL string) (store.Change, error)
+	HandOver(ctx context.Context, peerURL string) error
 	Snapshot(ctx context.Context, w io.Writer) (etcd.Snapshot, error)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net"
 	"time"
 
@@ -98,6 +99,22 @@ func (c *Client) RemovePod(ctx context.Context, id string) error {
 	defer cancel()
 	_, err := c.runtime.RemovePodSandbox(change, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
 	return c.explain(ctx, "remove sandbox "+id, unlessGone(err))
+}
+
+// StopContainer implements [Runtime].
+func (c *Client) StopContainer(ctx context.Context, id string, grace time.Duration) error {
+	change, cancel := context.WithTimeout(ctx, changeTimeout+grace)
+	defer cancel()
+	_, err := c.runtime.StopContainer(change, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: int64(math.Ceil(grace.Seconds()))})
+	return c.explain(ctx, "stop container "+id, unlessGone(err))
+}
+
+// RemoveContainer implements [Runtime].
+func (c *Client) RemoveContainer(ctx context.Context, id string) error {
+	change, cancel := context.WithTimeout(ctx, changeTimeout)
+	defer cancel()
+	_, err := c.runtime.RemoveContainer(change, &runtimeapi.RemoveContainerRequest{ContainerId: id})
+	return c.explain(ctx, "remove container "+id, unlessGone(err))
 }
 
 func unlessGone(err error) error {

@@ -39,6 +39,11 @@ type Runtime interface {
 	StopPod(ctx context.Context, id string) error
 	// RemovePod deletes a pod and its containers. An absent pod is no error.
 	RemovePod(ctx context.Context, id string) error
+	// StopContainer asks a container to end, and kills it after grace, which
+	// is rounded up to seconds. An absent container is no error.
+	StopContainer(ctx context.Context, id string, grace time.Duration) error
+	// RemoveContainer deletes a container. An absent one is no error.
+	RemoveContainer(ctx context.Context, id string) error
 }
 
 // Status describes a runtime. What the runtime does not reveal is empty.
@@ -74,6 +79,8 @@ type Pod struct {
 	Attempt   int
 	Ready     bool
 	Created   time.Time
+	// Annotations are those of the pod when the sandbox was made.
+	Annotations map[string]string
 	// Containers are oldest first, and include exited ones that the kubelet keeps.
 	Containers []Container
 }

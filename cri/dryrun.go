@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 )
 
 // DryRun is a [Runtime] that reads from another and changes nothing in it.
@@ -14,13 +15,15 @@ type DryRun struct {
 
 	mu                       sync.Mutex
 	pulled, stopped, removed map[string]bool
+	removedContainers        map[string]bool
 }
 
 var _ Runtime = (*DryRun)(nil)
 
 // NewDryRun wraps a runtime.
 func NewDryRun(base Runtime) *DryRun {
-	return &DryRun{base: base, pulled: map[string]bool{}, stopped: map[string]bool{}, removed: map[string]bool{}}
+	return &DryRun{base: base, pulled: map[string]bool{}, stopped: map[string]bool{}, removed: map[string]bool{},
+		removedContainers: map[string]bool{}}
 }
 
 // Pulled returns the sorted images that would have been pulled.
@@ -51,14 +54,26 @@ func (d *DryRun) StopPod(ctx context.Context, id string) error { return d.add(ct
 // RemovePod implements [Runtime].
 func (d *DryRun) RemovePod(ctx context.Context, id string) error { return d.add(ctx, d.removed, id) }
 
+// StopContainer implements [Runtime].
+func (d *DryRun) StopContainer(ctx context.Context, id string, _ time.Duration) error {
+	return d.add(ctx, d.stopped, id)
+}
+
+// RemoveContainer implements [Runtime].
+func (d *DryRun) RemoveContainer(ctx context.Context, id string) error {
+	return d.add(ctx, d.removedContainers, id)
+}
+
 // Pods implements [Runtime].
 func (d *DryRun) Pods(ctx context.Context, namespace string) ([]Pod, error) {
 	all, err := d.base.Pods(ctx, namespace)
 	var pods []Pod
 	for _, pod := range all {
-		if d.has(d.stopped, pod.ID) {
-			pod.Ready, pod.Containers = false, slices.Clone(pod.Containers)
-			for i := range pod.Containers {
+		stopped := d.has(d.stopped, pod.ID)
+		pod.Ready = pod.Ready && !stopped
+		pod.Containers = slices.DeleteFunc(slices.Clone(pod.Containers), func(c Container) bool { return d.has(d.removedContainers, c.ID) })
+		for i, container := range pod.Containers {
+			if stopped || d.has(d.stopped, container.ID) {
 				pod.Containers[i].State = Exited
 			}
 		}

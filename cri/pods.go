@@ -46,6 +46,7 @@ func (c *Client) Pods(ctx context.Context, namespace string) ([]Pod, error) {
 		pods = append(pods, Pod{
 			ID: sandbox.GetId(), Name: meta.GetName(), Namespace: meta.GetNamespace(), UID: meta.GetUid(), Attempt: int(meta.GetAttempt()),
 			Ready: sandbox.GetState() == runtimeapi.PodSandboxState_SANDBOX_READY, Created: timeOf(sandbox.GetCreatedAt()), Containers: own,
+			Annotations: sandbox.GetAnnotations(),
 		})
 	}
 	if err := group.Wait(); err != nil {

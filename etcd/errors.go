@@ -56,7 +56,7 @@ func (e *BlockedError) Error() string {
 	return message
 }
 
-// QuorumError reports a removal that was refused because too few voting members work.
+// QuorumError reports a removal or a stop that was refused because too few voting members work.
 type QuorumError struct {
 	// Voters is the size of the cluster that was judged, Healthy how many of
 	// them work, and Needed how many must.
@@ -64,7 +64,7 @@ type QuorumError struct {
 	// Down lists those that do not work.
 	Down []Member
 	// Lost means that the quorum is lost already. Otherwise the numbers are
-	// those of the cluster that the removal would leave.
+	// those of the cluster that the change would leave.
 	Lost bool
 }
 

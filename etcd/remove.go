@@ -9,7 +9,6 @@ import (
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"google.golang.org/grpc"
 
 	"github.com/kubeboot/kubeboot/internal/retry"
 	"github.com/kubeboot/kubeboot/store"
@@ -94,7 +93,7 @@ func (r *removal) removeVoter(ctx context.Context, list roster, member Member) e
 	healthy := slices.DeleteFunc(rest.Members, func(m MemberHealth) bool { return m.Err != nil })
 	if healthy[0].leaderID == member.ID && r.handovers < maxHandovers {
 		r.handovers++
-		r.client.handOver(ctx, member, healthy)
+		_ = r.client.handOver(ctx, member, healthy) // if it fails, the removal costs an election and no more
 		return errLookAgain
 	}
 	// Each member judges a removal by the age of its own connections, so they take turns.
@@ -102,17 +101,6 @@ func (r *removal) removeVoter(ctx context.Context, list roster, member Member) e
 	r.proposals++
 	r.change.Action = store.Deleted
 	return r.client.proposeRemoval(ctx, list, member)
-}
-
-// handOver moves the lead to the most advanced of the healthy members. If that
-// fails, the removal costs an election and no more.
-func (c *Client) handOver(ctx context.Context, leader Member, healthy []MemberHealth) {
-	heir := slices.MaxFunc(healthy, func(a, b MemberHealth) int { return cmp.Compare(a.AppliedIndex, b.AppliedIndex) })
-	if current := c.examine(ctx, leader)[0]; current.Leader {
-		_, _ = call(ctx, c, current.at, func(ctx context.Context, conn *grpc.ClientConn) (any, error) {
-			return pb.NewMaintenanceClient(conn).MoveLeader(ctx, &pb.MoveLeaderRequest{TargetID: heir.ID})
-		})
-	}
 }
 
 func (c *Client) proposeRemoval(ctx context.Context, list roster, member Member) error {
