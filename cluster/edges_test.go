@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cri"
@@ -125,6 +126,10 @@ func (n *node) Pods(_ context.Context, namespace string) ([]cri.Pod, error) {
 }
 
 func (*node) StopPod(context.Context, string) error { return nil }
+
+func (*node) StopContainer(context.Context, string, time.Duration) error { return nil }
+
+func (*node) RemoveContainer(context.Context, string) error { return nil }
 
 func (n *node) RemovePod(ctx context.Context, id string) error {
 	return n.act(ctx, "remove pod "+id, func() {

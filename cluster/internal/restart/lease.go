@@ -2,9 +2,6 @@ package restart
 
 import (
 	"context"
-	"io"
-	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
@@ -59,17 +56,7 @@ func (r *round) asComponent(ctx context.Context, j *job, use func(context.Contex
 	if err != nil {
 		return
 	}
-	config, err := credentials.REST()
-	if err != nil {
-		return
+	if client, err := r.Connect(ctx, credentials); err == nil {
+		use(ctx, client)
 	}
-	config.Dial, config.Proxy = r.Host.Dial, func(*http.Request) (*url.URL, error) { return nil, nil }
-	client, err := r.Host.ConnectAPI(ctx, config)
-	if err != nil {
-		return
-	}
-	if closer, ok := client.(io.Closer); ok {
-		defer closer.Close()
-	}
-	use(ctx, client)
 }
