@@ -262,3 +262,5 @@ func (c etcdClient) Remove(ctx context.Context, peerURL string) (store.Change, e
 	}
 	return memberChange(peerURL, store.Unchanged), err
 }
+
+func (etcdClient) HandOver(context.Context, string) error { return nil }
