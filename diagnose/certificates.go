@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	remedyExpired     = "if the clock is right, renew the certificate and restart what uses it"
+	remedyExpired     = `if the clock is right, run "installer certs renew --due" (rotate.Renew) on the node that has the certificate, control planes first`
 	remedyNotYetValid = "set the clock, here or where the certificate was issued; in the second case, issue it again"
 	remedyUntrusted   = "the certificate or the CA is from another cluster, or from before a reset; replace it with this cluster's"
 )

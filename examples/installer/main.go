@@ -56,6 +56,7 @@ func rootCommand() *cobra.Command {
 		approveServingCommand(),
 		balanceCommand(),
 		endpointCommand(),
+		certsCommand(),
 		doctorCommand(),
 	)
 	return root
