@@ -14,12 +14,20 @@ var hostLike = regexp.MustCompile(`(?i)(https://)?(\[[0-9a-f:.]+\]|(?:[0-9a-f]{0
 // either that or the host with no port. Longer names and other ports do not
 // count, and spelling makes no difference.
 func (e Endpoint) MentionedIn(text string) (host, whole bool) {
-	// The pattern is slow. Every spelling of an IPv6 address has its first group.
+	// The pattern is slow, so it sees only the words that have a part of the
+	// host. Every spelling of an IPv6 address has its first group.
 	part, _, _ := strings.Cut(e.host.String(), ":")
-	if e.IsZero() || !strings.Contains(strings.ToLower(text), strings.TrimLeft(part, "0")) {
+	part = strings.TrimLeft(part, "0")
+	if e.IsZero() || !strings.Contains(strings.ToLower(text), part) {
 		return false, false
 	}
-	for _, match := range hostLike.FindAllStringSubmatch(text, -1) {
+	var matches [][]string
+	for word := range strings.FieldsFuncSeq(text, func(c rune) bool { return c <= ' ' || c == '"' || c == ',' }) {
+		if strings.Contains(strings.ToLower(word), part) {
+			matches = append(matches, hostLike.FindAllStringSubmatch(word, -1)...)
+		}
+	}
+	for _, match := range matches {
 		if found, problem := parseHost(match[2]); problem != "" || found != e.host {
 			continue
 		}

@@ -177,9 +177,13 @@ func (q MentionQuery) inObject(kind string, object *unstructured.Unstructured) (
 func fetchForSearch(ctx context.Context, api rest.Interface, url, next string, into any) error {
 	ctx, cancel := context.WithTimeout(ctx, endpointProbeTimeout)
 	defer cancel()
+	limit := "250"
+	if resource := path.Base(url); resource == "secrets" || resource == "configmaps" {
+		limit = "25" // each may hold a mebibyte
+	}
 	data, err := retry.Value(ctx, func(ctx context.Context) ([]byte, error) {
 		request := api.Get().AbsPath(url).SetHeader("Accept", "application/json").WarningHandler(rest.NoWarnings{})
-		return request.Param("limit", "250").Param("continue", next).DoRaw(ctx)
+		return request.Param("limit", limit).Param("continue", next).DoRaw(ctx)
 	})
 	if err == nil {
 		err = json.Unmarshal(data, into)
