@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -20,9 +21,18 @@ type WaitingError struct {
 	Details map[string]string
 }
 
+// mostNamed keeps the message readable when thousands of nodes or pods are waited for.
+const mostNamed = 100
+
+// Error names the first 100, and counts the rest.
 func (e *WaitingError) Error() string {
-	lines := []string{strings.TrimSpace("waiting for " + cmp.Or(strings.Join(e.Nodes, ", "), "a control plane") + " " + e.Reason)}
-	for _, node := range e.Nodes {
+	named := e.Nodes[:min(len(e.Nodes), mostNamed)]
+	who := cmp.Or(strings.Join(named, ", "), "a control plane")
+	if more := len(e.Nodes) - len(named); more > 0 {
+		who += " and " + strconv.Itoa(more) + " more"
+	}
+	lines := []string{strings.TrimSpace("waiting for " + who + " " + e.Reason)}
+	for _, node := range named {
 		if detail := e.Details[node]; detail != "" {
 			lines = append(lines, node+": "+detail)
 		}

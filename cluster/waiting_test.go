@@ -1,6 +1,8 @@
 package cluster_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,4 +18,14 @@ func TestWaitingErrorNamesTheNodesAndWhatIsLeft(t *testing.T) {
 	} {
 		assert.Equal(t, want, err.Error())
 	}
+}
+
+func TestWaitingForThousandsNamesTheFirstHundred(t *testing.T) {
+	details := map[string]string{}
+	for i := range 5000 {
+		details[fmt.Sprintf("n%04d", i)] = "it is down"
+	}
+	lines := strings.Split(cluster.WaitingFor(details).Error(), "\n")
+	assert.Len(t, lines, 101)
+	assert.True(t, strings.HasSuffix(lines[0], "n0099 and 4900 more"), lines[0])
 }
