@@ -61,12 +61,16 @@ func mounted(name string, volumes []Volume) bool {
 func (o Options) volumes(c Component, args Args) ([]Volume, error) {
 	volumes, extra := o.defaultVolumes(c, args), o.of(c).Volumes
 	var problems []error
-	for i, v := range extra {
-		if first := slices.IndexFunc(extra[:i], v.collides); first >= 0 {
-			problems = append(problems, invalid(fmt.Sprintf("volume %.80q", v.Name), "it has the name or the mount path of the earlier %.80q", extra[first].Name))
+	named, mountedAt := map[string]string{}, map[string]string{}
+	for _, v := range extra {
+		at := path.Clean(v.mountPath())
+		if earlier := cmp.Or(named[v.Name], mountedAt[at]); earlier != "" {
+			problems = append(problems, invalid(fmt.Sprintf("volume %.80q", v.Name), "it has the name or the mount path of the earlier %.80q", earlier))
 		}
-		volumes = append(slices.DeleteFunc(volumes, v.collides), v)
+		named[v.Name], mountedAt[at] = v.Name, v.Name
+		volumes = slices.DeleteFunc(volumes, v.collides)
 	}
+	volumes = append(volumes, extra...)
 	for _, v := range volumes {
 		problems = append(problems, v.check())
 	}
