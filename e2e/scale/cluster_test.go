@@ -7,15 +7,19 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"net"
 	"net/netip"
+	"os"
 	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -43,8 +47,8 @@ const controlPlaneName = "cp"
 
 var firstEndpoint = endpoint.MustParse("old.example:6443")
 
-// world is a real control plane, whose etcd is filled directly: that takes a
-// tenth of the time that the API server would.
+// world is a real control plane, whose etcd is filled directly: the API
+// server would take far longer.
 type world struct {
 	*clustertest.Cluster
 	kv pb.KVClient
@@ -67,6 +71,19 @@ func newWorld(b *testing.B, upTo staticpod.Component) *world {
 		must(discovery.Publish(b.Context(), c.Client, firstEndpoint, c.CA.Bundle()))
 	}
 	return &world{c, pb.NewKVClient(conn)}
+}
+
+// cpu returns the time that etcd and the API server have run for, to 10 ms.
+func (w *world) cpu() (sum time.Duration) {
+	for _, component := range staticpod.Components() {
+		if w == nil || w.Process(component) == nil {
+			continue
+		}
+		const user, system = 13, 14
+		stat := strings.Fields(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", w.Process(component).PID())))))
+		sum += time.Duration(must(strconv.Atoi(stat[user]))+must(strconv.Atoi(stat[system]))) * 10 * time.Millisecond
+	}
+	return sum
 }
 
 // store puts objects from up to, but not including, to where the API server keeps resource.

@@ -8,7 +8,7 @@
 //
 // Beside the time, a line has:
 //
-//   - cpu-ms, spent in the library or the installer, and not in the servers.
+//   - cpu-ms, spent in the library or the installer, and servers-cpu-ms.
 //   - peak-MiB, by which the heap grew, or which the installer had resident.
 //   - x-input, x-time and x-cpu, as ratios to the size before. Neither of the
 //     last two should be much more than the first.

@@ -66,7 +66,7 @@ func timeRender(s *series, config []byte) {
 }
 
 func BenchmarkNames(b *testing.B) {
-	atSizes(b, []int{1, 50, 500}, func(s *series) {
+	atSizes(b, nil, []int{1, 50, 500}, func(s *series) {
 		timeRender(s, configuration("", "apiServer:\n  certSANs:\n"+lines(s.size, "  - api-%d.eu-central-1.example.com")))
 	})
 }
@@ -75,7 +75,7 @@ func BenchmarkNames(b *testing.B) {
 // variables and its volumes.
 func BenchmarkConfiguration(b *testing.B) {
 	w := newWorld(b, staticpod.APIServer)
-	atSizes(b, []int{5, 500, 5000}, func(s *series) {
+	atSizes(b, w, []int{5, 500, 5000}, func(s *series) {
 		config := configuration("", "apiServer:\n  extraArgs:\n"+lines(s.size, "  - {name: flag-%d, value: v}")+
 			"  extraEnvs:\n"+lines(s.size, "  - {name: NAME_%d, value: v}")+
 			"  extraVolumes:\n"+lines(s.size, "  - {name: v%d, hostPath: /v%[1]d, mountPath: /v%[1]d}"))
@@ -87,7 +87,7 @@ func BenchmarkConfiguration(b *testing.B) {
 
 // BenchmarkPatches's sizes count files of each type, all for one pod.
 func BenchmarkPatches(b *testing.B) {
-	atSizes(b, []int{1, 10, 100}, func(s *series) {
+	atSizes(b, nil, []int{1, 10, 100}, func(s *series) {
 		dir := b.TempDir()
 		for i := range s.size {
 			for patchType, patch := range map[string]string{
@@ -105,7 +105,7 @@ func BenchmarkPatches(b *testing.B) {
 
 // BenchmarkText's sizes count lines. The largest is near the 4 MiB that a file may have.
 func BenchmarkText(b *testing.B) {
-	atSizes(b, []int{20, 2000, 20_000}, func(s *series) {
+	atSizes(b, nil, []int{20, 2000, 20_000}, func(s *series) {
 		log := lines(s.size, `E0102 15:04:05.%06d    1234 pod_workers.go:1301] "Error syncing pod, skipping" err="dial tcp 192.0.2.1:6443: connection refused" pod="kube-system/coredns-5d78c9869d-x7k2p"`)
 		s.library("scrub", func(*testing.B) { diagnose.Scrub(log) })
 

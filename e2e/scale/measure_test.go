@@ -22,8 +22,8 @@ const mebibyte = 1 << 20
 
 // cost is what one run took.
 type cost struct {
-	time, cpu time.Duration
-	peak      uint64
+	time, cpu, servers time.Duration
+	peak               uint64
 }
 
 // series runs cases at growing sizes, and compares each with its last size.
@@ -32,6 +32,8 @@ type series struct {
 	size    int
 	before  map[string]sample
 	program string
+	// servers is nil for cases that need none.
+	servers *world
 }
 
 type sample struct {
@@ -40,8 +42,8 @@ type sample struct {
 }
 
 // atSizes calls each once for every size.
-func atSizes(b *testing.B, sizes []int, each func(s *series)) {
-	s := &series{b: b, before: map[string]sample{}}
+func atSizes(b *testing.B, servers *world, sizes []int, each func(s *series)) {
+	s := &series{b: b, servers: servers, before: map[string]sample{}}
 	for _, s.size = range sizes {
 		each(s)
 	}
@@ -52,13 +54,17 @@ func (s *series) report(name string, once func(b *testing.B) cost) {
 		var sum cost
 		for b.Loop() {
 			c := once(b)
-			sum = cost{sum.time + c.time, sum.cpu + c.cpu, max(sum.peak, c.peak)}
+			sum = cost{sum.time + c.time, sum.cpu + c.cpu, sum.servers + c.servers, max(sum.peak, c.peak)}
 		}
-		now := sample{s.size, cost{sum.time / time.Duration(b.N), sum.cpu / time.Duration(b.N), sum.peak}}
+		runs := time.Duration(b.N)
+		now := sample{s.size, cost{sum.time / runs, sum.cpu / runs, sum.servers / runs, sum.peak}}
 		b.ReportMetric(0, "ns/op")
 		b.ReportMetric(now.time.Seconds()*1000, "ms")
 		b.ReportMetric(now.cpu.Seconds()*1000, "cpu-ms")
 		b.ReportMetric(float64(now.peak)/mebibyte, "peak-MiB")
+		if s.servers != nil {
+			b.ReportMetric(now.servers.Seconds()*1000, "servers-cpu-ms")
+		}
 		if last, ok := s.before[name]; ok && last.size != now.size {
 			b.ReportMetric(float64(now.size)/float64(last.size), "x-input")
 			b.ReportMetric(float64(now.time)/float64(last.time), "x-time")
@@ -76,9 +82,9 @@ func (s *series) library(name string, do func(b *testing.B), prepare ...func(b *
 		}
 		runtime.GC()
 		heap := func() uint64 { return readMetric("/memory/classes/heap/objects:bytes") }
-		base, cpu, start := heap(), ownCPU(), time.Now()
+		base, servers, cpu, start := heap(), s.servers.cpu(), ownCPU(), time.Now()
 		peak := peakOf(heap, func() { do(b) })
-		return cost{time.Since(start), ownCPU() - cpu, max(peak, base) - base}
+		return cost{time.Since(start), ownCPU() - cpu, s.servers.cpu() - servers, max(peak, base) - base}
 	})
 }
 
@@ -93,13 +99,13 @@ func (s *series) installer(name, want string, args func(b *testing.B) []string) 
 		var output bytes.Buffer
 		command := exec.CommandContext(b.Context(), s.program, args(b)...)
 		command.Stdout, command.Stderr = &output, &output
-		start := time.Now()
+		servers, start := s.servers.cpu(), time.Now()
 		require.NoError(b, command.Start())
 		var err error
 		peak := peakOf(func() uint64 { return resident(command.Process.Pid) }, func() { err = command.Wait() })
 		took := time.Since(start)
 		require.True(b, err == nil && strings.Contains(output.String(), want), "%v: %.2000s", err, &output)
-		return cost{took, command.ProcessState.UserTime() + command.ProcessState.SystemTime(), peak}
+		return cost{took, command.ProcessState.UserTime() + command.ProcessState.SystemTime(), s.servers.cpu() - servers, peak}
 	})
 }
 

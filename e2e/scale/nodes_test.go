@@ -133,7 +133,7 @@ func BenchmarkNodes(b *testing.B) {
 	f := newFleet(b)
 	node := f.node(b)
 	host, to := node.host(), endpoint.MustParse("new.example:6443")
-	atSizes(b, []int{5, 500, 5000}, func(s *series) {
+	atSizes(b, f.world, []int{5, 500, 5000}, func(s *series) {
 		f.grow(b, s.size)
 		waits := func(plan cluster.Plan) func(*testing.B) {
 			return func(b *testing.B) {

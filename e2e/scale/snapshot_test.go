@@ -26,7 +26,7 @@ func BenchmarkSnapshot(b *testing.B) {
 	host, file := w.node(b).host(), filepath.Join(w.Dir, "snapshot.db")
 	save := func(b *testing.B) { must(repair.SnapshotEtcd(host, file).Run(b.Context())) }
 	value := bytes.Repeat([]byte{'x'}, mebibyte)
-	atSizes(b, []int{10, 100, 1024}, func(s *series) {
+	atSizes(b, w, []int{10, 100, 1024}, func(s *series) {
 		for ; held < s.size; held++ {
 			must(w.kv.Put(b.Context(), &pb.PutRequest{Key: fmt.Append(nil, "/filler/", held), Value: value}))
 		}

@@ -33,7 +33,7 @@ func BenchmarkTokens(b *testing.B) {
 		})
 		require.NoError(b, err)
 	}
-	atSizes(b, []int{10, 1000, 10_000}, func(s *series) {
+	atSizes(b, w, []int{10, 1000, 10_000}, func(s *series) {
 		w.store(b, "secrets", held, s.size, func(i int) upsert.Object { return must(token.ToSecret(token.Options{Token: numberedToken(i)})) })
 		held = s.size
 		publish(b)
