@@ -21,7 +21,7 @@ var layers = slices.Concat(
 	[]string{"endpoint", "release", "store", "upsert"},
 	[]string{"pki", "token", "staticpod", "wait", "kubeconfig", "discovery", "etcd"},
 	[]string{"dryrun", "secretstore", "certshare", "addon", "balancer", "cri", "kubelet", "controlplane", "preflight", "diagnose"},
-	[]string{"kubeadmconfig", "serving"},
+	[]string{"kubeadmconfig", "serving", "rotation"},
 	[]string{"cluster"},
 	[]string{"clustertest", "examples", "e2e"},
 )

@@ -80,7 +80,7 @@ func (ca *CA) Reissue(old *Pair, opts RenewOptions) (_ *Pair, err error) {
 	}
 	renewed, public := &Pair{Key: old.Key}, old.Cert.PublicKey
 	if opts.NewKey {
-		if renewed.Key, err = GenerateKey(keyTypeLike(public)); err != nil {
+		if renewed.Key, err = GenerateKey(KeyTypeLike(public)); err != nil {
 			return nil, err
 		}
 	}
@@ -102,8 +102,8 @@ func (ca *CA) Reissue(old *Pair, opts RenewOptions) (_ *Pair, err error) {
 	return renewed, nil
 }
 
-// keyTypeLike returns the nearest type that is no weaker, as far as there is one.
-func keyTypeLike(public crypto.PublicKey) KeyType {
+// KeyTypeLike returns the type of a key or else the nearest that is no weaker, as far as there is one.
+func KeyTypeLike(public crypto.PublicKey) KeyType {
 	switch key := public.(type) {
 	case *ecdsa.PublicKey:
 		if key.Params().BitSize > 256 {
