@@ -162,7 +162,7 @@ func TestEnsureIsRepeatableAndReadsBack(t *testing.T) {
 	want := kubelet.Settings{
 		Health: endpoint.MustParse("127.0.0.1:10248"), Port: 10250, NodeName: "node-1", CRISocket: kubelet.DefaultCRISocket,
 		CgroupDriver: "cgroupfs", CgroupDriverExplicit: true, StaticPodPath: "/etc/kubernetes/manifests",
-		CertDir: "/srv/kubelet-pki", RootDir: kubelet.Dir, RotateCertificates: true,
+		CertDir: "/srv/kubelet-pki", RootDir: kubelet.Dir, RotateCertificates: true, ClientCAFile: "/etc/kubernetes/pki/ca.crt",
 	}
 	assert.Equal(t, want, effective(t, config, opts))
 

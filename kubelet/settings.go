@@ -34,10 +34,13 @@ type Settings struct {
 	StaticPodPath        string
 	// CertDir holds the certificates that the kubelet renews.
 	CertDir string
+	// ClientCAFile has the CAs whose clients the kubelet accepts.
+	ClientCAFile string
 	// RootDir holds the pods' volumes.
 	RootDir            string
 	FailSwapOn         bool
 	RotateCertificates bool
+	ServerTLSBootstrap bool
 }
 
 // Effective returns the settings of a kubelet that is given [Files].
@@ -120,6 +123,8 @@ func settingsOf(config *schema, flags []staticpod.Arg, driverChosen bool) (Setti
 		CgroupDriverExplicit: driverChosen || value("cgroup-driver") != "",
 		StaticPodPath:        value("pod-manifest-path", config.StaticPodPath),
 		CertDir:              value("cert-dir", DefaultCertDir),
+		ClientCAFile:         value("client-ca-file", config.Authentication.X509.ClientCAFile),
+		ServerTLSBootstrap:   boolean("rotate-server-certificates", config.ServerTLSBootstrap),
 		RootDir:              value("root-dir", Dir),
 		FailSwapOn:           boolean("fail-swap-on", *cmp.Or(config.FailSwapOn, new(true))),
 		RotateCertificates:   boolean("rotate-certificates", config.RotateCertificates),

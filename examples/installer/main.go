@@ -57,6 +57,7 @@ func rootCommand() *cobra.Command {
 		balanceCommand(),
 		endpointCommand(),
 		certsCommand(),
+		rotateCommand(),
 		doctorCommand(),
 	)
 	return root
