@@ -161,12 +161,27 @@ func TestRemoveAllGoesOnAfterAFailure(t *testing.T) {
 	assert.EqualError(t, err, "pod kube-system/etcd-node1: remove sandbox etcd: device is busy")
 }
 
+func TestAContainerGetsWholeSecondsAndMayBeGone(t *testing.T) {
+	s := busyServer()
+	client := connect(t, s)
+	require.NoError(t, client.StopContainer(t.Context(), "gone", 1500*time.Millisecond))
+	require.NoError(t, client.RemoveContainer(t.Context(), "gone"))
+	assert.EqualValues(t, 2, s.grace.Load())
+}
+
 func TestDryRunSeesItsOwnChangesAndMakesNone(t *testing.T) {
 	ctx, client := t.Context(), connect(t, busyServer())
 	dry := cri.NewDryRun(client)
 
-	require.NoError(t, dry.StopPod(ctx, "etcd"))
+	require.NoError(t, dry.StopContainer(ctx, "collected", time.Second))
+	require.NoError(t, dry.RemoveContainer(ctx, "second"))
 	pods, err := dry.Pods(ctx, "")
+	require.NoError(t, err)
+	require.Len(t, pods[0].Containers, 1)
+	assert.Equal(t, cri.Exited, pods[0].Containers[0].State)
+
+	require.NoError(t, dry.StopPod(ctx, "etcd"))
+	pods, err = dry.Pods(ctx, "")
 	require.NoError(t, err)
 	assert.False(t, pods[0].Ready)
 

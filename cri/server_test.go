@@ -5,6 +5,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,6 +31,7 @@ type server struct {
 	notReady string
 	pull     func(context.Context) error
 	stuck    string // the sandbox that cannot be removed
+	grace    atomic.Int64
 
 	mu         sync.Mutex
 	images     []string
@@ -113,6 +115,15 @@ func (s *server) ContainerStatus(_ context.Context, r *api.ContainerStatusReques
 
 func (s *server) StopPodSandbox(context.Context, *api.StopPodSandboxRequest) (*api.StopPodSandboxResponse, error) {
 	return nil, status.Error(codes.NotFound, "no such sandbox")
+}
+
+func (s *server) StopContainer(_ context.Context, r *api.StopContainerRequest) (*api.StopContainerResponse, error) {
+	s.grace.Store(r.Timeout)
+	return nil, status.Error(codes.NotFound, "no such container")
+}
+
+func (s *server) RemoveContainer(context.Context, *api.RemoveContainerRequest) (*api.RemoveContainerResponse, error) {
+	return nil, status.Error(codes.NotFound, "no such container")
 }
 
 func (s *server) RemovePodSandbox(_ context.Context, r *api.RemovePodSandboxRequest) (*api.RemovePodSandboxResponse, error) {

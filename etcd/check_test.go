@@ -52,3 +52,16 @@ func TestCheckRemoveRefusesEverythingWithoutAQuorum(t *testing.T) {
 		assert.True(t, lost.Lost)
 	}
 }
+
+func TestCheckStopKeepsTheQuorum(t *testing.T) {
+	const first = "https://192.0.2.1:2380"
+	for _, members := range []string{"vvv", "dvv", "ddv", "lv", "vvvv", "vvvvd"} {
+		require.NoError(t, healthOf(members).CheckStop(first), members)
+	}
+	require.ErrorIs(t, healthOf("vl").CheckStop(first), etcd.ErrLastMember)
+	for _, members := range []string{"vv", "vvd", "vvl", "vvvd", "vvvdd"} {
+		var short *etcd.QuorumError
+		require.ErrorAs(t, healthOf(members).CheckStop(first), &short, members)
+		assert.Equal(t, short.Needed-1, short.Healthy)
+	}
+}
