@@ -4,6 +4,8 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -243,8 +245,10 @@ func TestLearnsServersAndRemembersThoseThatAreNoLongerListed(t *testing.T) {
 		f.await(b, listed, balancer.Ready)
 	}
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		servers, _ := balancer.Remembered(t.Context(), store.Sub(node, balancer.MemoryDir))
-		assert.ElementsMatch(c, []endpoint.Endpoint{first.address, second.address, third.address}, servers)
+		memory, _ := node.Read(t.Context(), balancer.MemoryDir+"/"+balancer.MemoryFile)
+		for _, s := range []*server{first, second, third} {
+			assert.Contains(c, string(memory), `"`+s.address.String()+`"`)
+		}
 	}, patience, 5*time.Millisecond)
 	require.NoError(t, b.Close())
 
@@ -256,6 +260,57 @@ func TestLearnsServersAndRemembersThoseThatAreNoLongerListed(t *testing.T) {
 	f.cut.Clear()
 	f.await(b, second, balancer.Ready)
 	assert.Equal(t, "second", f.who(b.Address()))
+}
+
+func TestFollowsARotatedCAAndKeepsItsConnections(t *testing.T) {
+	f, next, node := newFixture(t), newFixture(t), &store.Memory{}
+	s, successor := f.serve("only"), next.serve("successor")
+	var rotated atomic.Bool
+	rotating := httptest.NewUnstartedServer(s.Config.Handler)
+	rotating.Config.ErrorLog = s.Config.ErrorLog
+	rotating.TLS = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+		if rotated.Load() {
+			return &successor.TLS.Certificates[0], nil
+		}
+		return &s.TLS.Certificates[0], nil
+	}}
+	// Each check meets the certificate anew, as after a restart.
+	rotating.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/readyz" {
+			w.Header().Set("Connection", "close")
+		}
+		s.Config.Handler.ServeHTTP(w, r)
+	})
+	rotating.StartTLS()
+	t.Cleanup(rotating.Close)
+	address := endpoint.MustParse(rotating.URL)
+	f.listed.Store(&server{address: address})
+	credentials := func(ca *pki.CA, trusted ...*x509.Certificate) {
+		config, err := kubeconfig.ForClient(address, ca, kubeconfig.Kubelet("node"), kubeconfig.Options{KeyType: pki.ECDSAP256})
+		require.NoError(t, err)
+		data, err := config.Marshal()
+		require.NoError(t, err)
+		encode := func(certs ...*x509.Certificate) string {
+			return base64.StdEncoding.EncodeToString(pki.EncodeCertificates(certs...))
+		}
+		require.Contains(t, string(data), encode(ca.Cert))
+		data = []byte(strings.Replace(string(data), encode(ca.Cert), encode(trusted...), 1))
+		require.NoError(t, node.Write(t.Context(), "/etc/kubernetes/kubelet.conf", data, store.Private))
+	}
+	credentials(f.ca, f.ca.Cert)
+	var distrusted atomic.Bool
+	b := f.start(balancer.Options{Node: node, Interval: 100 * time.Millisecond, OnChange: func(s balancer.Server) {
+		distrusted.CompareAndSwap(false, s.State == balancer.Untrusted)
+	}})
+	f.await(b, &server{address: address}, balancer.Ready)
+	held := f.dial(b.Address().String())
+	defer held.Close()
+
+	credentials(next.ca, f.ca.Cert, next.ca.Cert)
+	rotated.Store(true)
+	assert.Never(t, distrusted.Load, 1500*time.Millisecond, 10*time.Millisecond)
+	assert.Equal(t, "only", f.ask(held, "/"))
+	assert.Equal(t, "only", next.who(b.Address()))
 }
 
 func TestDamagedMemoryIsReplacedAndANewerOneKept(t *testing.T) {

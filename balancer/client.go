@@ -3,6 +3,7 @@ package balancer
 import (
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -40,12 +41,14 @@ func (b *Balancer) useCredentials(config *rest.Config) error {
 	if config.Insecure || len(config.CAData) == 0 && config.CAFile == "" {
 		return ErrUnverified
 	}
+	config = rest.CopyConfig(config)
+	if err := rest.LoadTLSFiles(config); err != nil {
+		return fmt.Errorf("the balancer's credentials: %w", err)
+	}
 	digest := sha256.Sum256(fmt.Append(nil, config.CAData, config.CertData, config.BearerToken))
-	old := b.currentClient()
-	if old != nil && old.digest == digest {
+	if old := b.currentClient(); old != nil && old.digest == digest {
 		return nil
 	}
-	config = rest.CopyConfig(config)
 	// The CA signs kubelets' serving certificates too, and those have addresses.
 	config.ServerName, config.NextProtos = ServerName, nil
 	settings, err := rest.TLSConfigFor(config)
@@ -60,10 +63,26 @@ func (b *Balancer) useCredentials(config *rest.Config) error {
 		return fmt.Errorf("the balancer's credentials: %w", err)
 	}
 	b.mu.Lock()
+	old := b.client
 	b.client = c
 	b.mu.Unlock()
 	old.close()
 	return nil
+}
+
+// askReady asks a server's /readyz. A failure of trust, either way, counts only
+// if the credentials are up to date: it costs the server its connections.
+func (b *Balancer) askReady(ctx context.Context, server endpoint.Endpoint) error {
+	used := b.currentClient()
+	_, err := used.get(ctx, server, "/readyz")
+	status, answered := errors.AsType[*statusError](err)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || answered && status.code == http.StatusUnauthorized {
+		_, _ = b.credentials(ctx) // follow reports what is wrong with them
+		if fresh := b.currentClient(); fresh != used {
+			_, err = fresh.get(ctx, server, "/readyz")
+		}
+	}
+	return err
 }
 
 func (c *client) close() {

@@ -17,10 +17,10 @@ import (
 
 	"github.com/kubeboot/kubeboot/addon"
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/internal/apiservers"
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
-	"github.com/kubeboot/kubeboot/internal/rbac"
 	"github.com/kubeboot/kubeboot/internal/paging"
-	"github.com/kubeboot/kubeboot/internal/retry"
+	"github.com/kubeboot/kubeboot/internal/rbac"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/upsert"
 )
@@ -31,15 +31,13 @@ const (
 	// PortAnnotation holds the balancer's port, on a Node whose kubelet uses it
 	// and on kube-proxy's pods.
 	PortAnnotation = "kubeboot.io/balancer-port"
-
-	sliceName = "kubernetes"
 )
 
 // RBAC returns what lets nodes read the default/kubernetes EndpointSlice.
 // Without it a balancer reads the deprecated Endpoints of that name.
 func RBAC() []upsert.Object {
 	nodes := rbacv1.Subject{APIGroup: rbacv1.GroupName, Kind: rbacv1.GroupKind, Name: "system:nodes"}
-	objects := rbac.AllowGet(metav1.NamespaceDefault, RoleName, "endpointslices", sliceName, nodes)
+	objects := rbac.AllowGet(metav1.NamespaceDefault, RoleName, "endpointslices", apiservers.SliceName, nodes)
 	for _, object := range objects {
 		if role, ok := object.(*rbacv1.Role); ok {
 			role.Rules[0].APIGroups = []string{discoveryv1.GroupName}
@@ -120,17 +118,6 @@ func KubeProxyPointed(ctx context.Context, client kubernetes.Interface, port uin
 	}
 	pointed, err := pointText(data, port)
 	return string(pointed) == string(data), err
-}
-
-// APIServers returns the API servers that the cluster lists.
-func APIServers(ctx context.Context, client kubernetes.Interface) ([]endpoint.Endpoint, error) {
-	slice, err := retry.Value(ctx, func(ctx context.Context) (*discoveryv1.EndpointSlice, error) {
-		return client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, sliceName, metav1.GetOptions{})
-	})
-	if err != nil {
-		return nil, fmt.Errorf("list the API servers: %w", err)
-	}
-	return serversIn(slice), nil
 }
 
 // CheckNames fails unless the API server at an address serves a certificate

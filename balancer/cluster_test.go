@@ -14,6 +14,7 @@ import (
 	"github.com/kubeboot/kubeboot/addon"
 	"github.com/kubeboot/kubeboot/balancer"
 	"github.com/kubeboot/kubeboot/clustertest"
+	"github.com/kubeboot/kubeboot/controlplane"
 	"github.com/kubeboot/kubeboot/internal/componentconfig"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/pki"
@@ -84,13 +85,13 @@ func TestWithARealAPIServer(t *testing.T) {
 	})
 
 	t.Run("RBAC lets a node read the slice", func(t *testing.T) {
-		_, err := balancer.APIServers(ctx, kubelet)
+		_, err := controlplane.Advertised(ctx, kubelet)
 		assert.True(t, apierrors.IsForbidden(err), err)
 		_, err = upsert.Objects(ctx, cluster.Client, balancer.RBAC()...)
 		require.NoError(t, err)
 		assert.Eventually(t, func() bool {
-			_, err := balancer.APIServers(ctx, kubelet)
-			return err == nil || apierrors.IsNotFound(err) // a server on loopback does not list itself
+			_, err := controlplane.Advertised(ctx, kubelet)
+			return err == nil
 		}, patience, 50*time.Millisecond)
 	})
 

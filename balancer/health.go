@@ -142,10 +142,7 @@ func (b *Balancer) check(ctx context.Context, server *backend) {
 	asking, cancel := context.WithCancel(ctx)
 	defer cancel()
 	answer, start := make(chan error, 1), time.Now()
-	b.group.Go(func() {
-		_, err := b.currentClient().get(asking, server.Address, "/readyz")
-		answer <- err
-	})
+	b.group.Go(func() { answer <- b.askReady(asking, server.Address) })
 	for {
 		select {
 		case err := <-answer:

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/internal/apiservers"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
@@ -103,10 +103,10 @@ func (b *Balancer) isSelf(server endpoint.Endpoint) bool {
 	return server.Port() == b.opts.Port && server.OnLoopback()
 }
 
-// credentials brings the client up to date: a kubelet's certificate rotates.
+// credentials brings the client up to date: a kubelet's certificate rotates, and so may the CA.
 func (b *Balancer) credentials(ctx context.Context) (*rest.Config, error) {
 	if b.opts.Config != nil {
-		return b.opts.Config, nil
+		return b.opts.Config, b.useCredentials(b.opts.Config)
 	}
 	var errs []error
 	for _, name := range []string{kubeconfig.KubeletFile, kubeconfig.BootstrapKubeletFile} {
@@ -170,19 +170,7 @@ func isRefusal(err error) bool {
 func readSlice(data []byte) ([]endpoint.Endpoint, error) {
 	var slice discoveryv1.EndpointSlice
 	err := json.Unmarshal(data, &slice)
-	return serversIn(&slice), err
-}
-
-// serversIn returns the API servers in the default/kubernetes EndpointSlice.
-func serversIn(slice *discoveryv1.EndpointSlice) (servers []endpoint.Endpoint) {
-	for _, port := range slice.Ports {
-		for _, server := range slice.Endpoints {
-			if port.Port != nil && len(server.Addresses) > 0 {
-				servers = appendServer(servers, server.Addresses[0], *port.Port)
-			}
-		}
-	}
-	return servers
+	return apiservers.In(&slice), err
 }
 
 func readEndpoints(data []byte) (servers []endpoint.Endpoint, err error) {
@@ -196,17 +184,9 @@ func readEndpoints(data []byte) (servers []endpoint.Endpoint, err error) {
 	for _, subset := range list.Subsets {
 		for _, port := range subset.Ports {
 			for _, address := range subset.Addresses {
-				servers = appendServer(servers, address.IP, port.Port)
+				servers = apiservers.Append(servers, address.IP, port.Port)
 			}
 		}
 	}
 	return servers, err
-}
-
-func appendServer(servers []endpoint.Endpoint, ip string, port int32) []endpoint.Endpoint {
-	addr, err := netip.ParseAddr(ip)
-	if err != nil || addr.IsUnspecified() || port < 1 || port > 65535 {
-		return servers
-	}
-	return append(servers, endpoint.FromAddr(addr, uint16(port)))
 }

@@ -40,16 +40,6 @@ type remembered struct {
 	Unlisted time.Time `json:"unlisted,omitzero"`
 }
 
-// Remembered returns the servers that a balancer would start with from s.
-func Remembered(ctx context.Context, s store.Store) ([]endpoint.Endpoint, error) {
-	known, err := loadMemory(ctx, s)
-	var servers []endpoint.Endpoint
-	for _, server := range known {
-		servers = append(servers, server.Address)
-	}
-	return servers, err
-}
-
 func loadMemory(ctx context.Context, s store.Store) ([]remembered, error) {
 	data, err := s.Read(ctx, MemoryFile)
 	if errors.Is(err, fs.ErrNotExist) {

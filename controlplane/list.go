@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/internal/apiservers"
 	"github.com/kubeboot/kubeboot/internal/retry"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -33,26 +34,14 @@ type Server struct {
 // Advertised returns the addresses that running API servers give for themselves.
 func Advertised(ctx context.Context, client kubernetes.Interface) ([]endpoint.Endpoint, error) {
 	slice, err := retry.Value(ctx, func(ctx context.Context) (*discoveryv1.EndpointSlice, error) {
-		return client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
+		return client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, apiservers.SliceName, metav1.GetOptions{})
 	})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, fmt.Errorf("read the EndpointSlice default/kubernetes: %w", err)
 	}
-	port := uint16(endpoint.APIServerPort)
-	if len(slice.Ports) > 0 && slice.Ports[0].Port != nil {
-		port = uint16(*slice.Ports[0].Port)
-	}
-	var all []endpoint.Endpoint
-	for _, entry := range slice.Endpoints {
-		for _, address := range entry.Addresses {
-			if host, err := endpoint.ParseHost(address); err == nil {
-				all = append(all, endpoint.New(host, port))
-			}
-		}
-	}
-	return all, nil
+	return apiservers.In(slice), nil
 }
 
 // List returns a cluster's API servers, running or not, with the settings that

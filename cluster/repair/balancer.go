@@ -8,6 +8,7 @@ import (
 
 	"github.com/kubeboot/kubeboot/balancer"
 	"github.com/kubeboot/kubeboot/cluster"
+	"github.com/kubeboot/kubeboot/controlplane"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/wait"
@@ -108,7 +109,7 @@ func (o BalancerOptions) check(ctx context.Context, n *cluster.Node) error {
 		if err != nil {
 			return err
 		}
-		servers, err := balancer.APIServers(ctx, client)
+		servers, err := controlplane.Advertised(ctx, client)
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,6 @@ package repair
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path"
 	"slices"
@@ -14,26 +13,29 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubeboot/kubeboot/cluster"
+	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/upsert"
-	"github.com/kubeboot/kubeboot/wait"
 )
 
 // endpointAnnotation holds, on a Node, the id of the last change that it followed.
 const endpointAnnotation = "kubeboot.io/endpoint-change"
 
 // endpointReaders lists a node's kubeconfigs, each with the program that reads it once, at its start.
-var endpointReaders = []struct{ file, program string }{
+var endpointReaders = []struct {
+	file    string
+	program staticpod.Component
+}{
 	{kubeconfig.AdminFile, ""},
 	{kubeconfig.SuperAdminFile, ""},
 	{kubeconfig.BootstrapKubeletFile, ""},
-	{kubeconfig.ControllerManagerFile, string(staticpod.ControllerManager)},
-	{kubeconfig.SchedulerFile, string(staticpod.Scheduler)},
-	{kubeconfig.KubeletFile, kubelet.Service},
+	{kubeconfig.ControllerManagerFile, staticpod.ControllerManager},
+	{kubeconfig.SchedulerFile, staticpod.Scheduler},
+	{kubeconfig.KubeletFile, restart.Kubelet},
 }
 
 // followOnNode moves this node's kubeconfigs, and tells the cluster so.
@@ -54,6 +56,9 @@ func (m endpointMove) followOnNode(ctx context.Context, n *cluster.Node, client 
 			return err
 		}
 	}
+	if err := restart.Settle(ctx, n); err != nil {
+		return err
+	}
 	_, change, err := upsert.Edit(ctx, client.CoreV1().Nodes(), n.Config.Registration().Name, func(node *corev1.Node) error {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, endpointAnnotation, record.ID)
 		return nil
@@ -62,77 +67,29 @@ func (m endpointMove) followOnNode(ctx context.Context, n *cluster.Node, client 
 	return err
 }
 
-// moveKubeconfig changes a file's server and restarts its program. An empty
-// marker, there from before the first until after the second, makes a run that
-// is cut short still owe the restart.
-func moveKubeconfig(ctx context.Context, n *cluster.Node, file, program string, server endpoint.Endpoint) error {
-	files, marker := n.Host.Files, path.Join(kubelet.Dir, "kubeboot-restart-v1-"+program)
-	config, err := kubeconfig.Load(ctx, files, file)
+// moveKubeconfig changes a file's server, and owes its program a restart.
+func moveKubeconfig(ctx context.Context, n *cluster.Node, file string, program staticpod.Component, server endpoint.Endpoint) error {
+	config, err := kubeconfig.Load(ctx, n.Host.Files, file)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	if old, _ := config.Server(); old != server && !old.OnLoopback() {
-		data, err := config.WithServer(server).Marshal()
-		if err == nil && program != "" {
-			err = files.Write(ctx, marker, nil, store.Private)
-		}
-		if err == nil {
-			err = files.Write(ctx, file, data, store.Private)
-		}
-		if err != nil {
-			return err
-		}
+	if old, _ := config.Server(); old == server || old.OnLoopback() {
+		return nil
+	}
+	data, err := config.WithServer(server).Marshal()
+	if err == nil && program != "" {
+		err = restart.Owe(ctx, n, program)
+	}
+	if err == nil {
+		err = n.Host.Files.Write(ctx, file, data, store.Private)
+	}
+	if err == nil {
 		n.Report(store.Change{Name: file, Action: store.Updated, Reason: "the server is " + server.String()})
 	}
-	if _, err := files.Read(ctx, marker); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err := restartKubeconfigReader(ctx, n, program); err != nil {
-		return fmt.Errorf("restart %s: %w", program, err)
-	}
-	n.Report(store.Change{Name: program, Action: store.Updated, Reason: "restarted"})
-	return files.Remove(ctx, marker)
-}
-
-func restartKubeconfigReader(ctx context.Context, n *cluster.Node, program string) error {
-	settings, err := kubelet.ReadSettings(ctx, n.Host.Files)
-	if err != nil {
-		return err
-	}
-	opts := wait.Options{Dial: n.Host.Dial, Kubelet: settings.Health}
-	if program == kubelet.Service {
-		if err := n.Host.Services.Restart(ctx, program); err != nil || settings.Health.IsZero() {
-			return err
-		}
-		return n.Wait(ctx, wait.DefaultTimeout, func(ctx context.Context) error { return wait.Kubelet(ctx, opts) })
-	}
-	manifest, err := staticpod.Read(ctx, store.Sub(n.Host.Files, staticpod.DefaultManifestsDir), staticpod.Component(program))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	runtime, err := n.Runtime()
-	if err != nil {
-		return err
-	}
-	pods, err := runtime.Pods(ctx, metav1.NamespaceSystem)
-	if err != nil {
-		return err
-	}
-	for _, pod := range pods {
-		// The kubelet starts it again, and mounts the new file.
-		if pod.Name == program+"-"+n.Config.Registration().Name {
-			if err := errors.Join(runtime.StopPod(ctx, pod.ID), runtime.RemovePod(ctx, pod.ID)); err != nil {
-				return err
-			}
-		}
-	}
-	return n.Wait(ctx, wait.DefaultTimeout, func(ctx context.Context) error { return wait.Component(ctx, manifest, opts) })
+	return err
 }
 
 // endpointFolders are where a node's settings for Kubernetes live.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/cri"
 	"github.com/kubeboot/kubeboot/diagnose"
 	"github.com/kubeboot/kubeboot/etcd"
@@ -72,11 +72,7 @@ func (r *etcdRestore) halt(ctx context.Context) error {
 			return err
 		}
 	}
-	runtime, pods, err := r.podsOf(ctx, append(staticpod.Components(), etcdutlPod)...)
-	for _, pod := range pods {
-		err = errors.Join(err, runtime.StopPod(ctx, pod.ID), runtime.RemovePod(ctx, pod.ID))
-	}
-	return err
+	return restart.RemovePods(ctx, r.Node, append(staticpod.Components(), etcdutlPod)...)
 }
 
 // release undoes halt. etcd's manifest comes last, as the sign of an unfinished restore.
@@ -87,22 +83,6 @@ func (r *etcdRestore) release(ctx context.Context) error {
 		}
 	}
 	return r.Host.Services.Start(ctx, kubelet.Service)
-}
-
-func (r *etcdRestore) podsOf(ctx context.Context, components ...staticpod.Component) (cri.Runtime, []cri.Pod, error) {
-	runtime, err := r.Runtime()
-	if err != nil {
-		return nil, nil, err
-	}
-	pods, err := runtime.Pods(ctx, metav1.NamespaceSystem)
-	return runtime, slices.DeleteFunc(pods, func(pod cri.Pod) bool {
-		return !slices.ContainsFunc(components, func(component staticpod.Component) bool {
-			// A static pod is named for its node, which the kubelet may spell otherwise than we do.
-			node, named := strings.CutPrefix(pod.Name, string(component)+"-")
-			return named && (node == r.Config.Registration().Name ||
-				slices.ContainsFunc(pod.Containers, func(c cri.Container) bool { return c.Name == string(component) }))
-		})
-	}), err
 }
 
 func (r *etcdRestore) runEtcdutl(ctx context.Context) error {
@@ -142,7 +122,7 @@ func (r *etcdRestore) runEtcdutlPod(ctx context.Context, job etcd.Restore) error
 	until := func(states ...cri.State) func(context.Context) error {
 		return func(ctx context.Context) error {
 			return wait.For(ctx, func(ctx context.Context) error {
-				_, pods, err := r.podsOf(ctx, etcdutlPod)
+				_, pods, err := restart.Pods(ctx, r.Node, etcdutlPod)
 				for _, pod := range pods {
 					if len(pod.Containers) > 0 && slices.Contains(states, pod.Containers[0].State) {
 						run = pod.Containers[0]

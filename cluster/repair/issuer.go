@@ -3,11 +3,11 @@ package repair
 import (
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"strings"
 
 	"github.com/kubeboot/kubeboot/cluster"
+	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/controlplane"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -24,12 +24,9 @@ import (
 // has been shown such a token and has taken it. Old issuers stay accepted. A run
 // restarts the API server at most once, and not while another one is down.
 //
-// It keeps no state, so a run that was cut short is simply repeated.
-func SetIssuer(host cluster.Host, issuer string) (cluster.Plan, error) {
+// A run that was cut short is simply repeated.
+func SetIssuer(host cluster.Host, issuer string) cluster.Plan {
 	change := issuerChange(strings.TrimSpace(issuer))
-	if err := controlplane.CheckIssuer(string(change)); err != nil {
-		return cluster.Plan{}, err
-	}
 	step := func(name string, run func(context.Context, *cluster.Node) error, after ...string) cluster.Step {
 		return cluster.Step{Name: name, After: after, Run: func(ctx context.Context, n *cluster.Node) error {
 			if !n.Config.IsControlPlane() {
@@ -45,7 +42,7 @@ func SetIssuer(host cluster.Host, issuer string) (cluster.Plan, error) {
 		step("apiserver", change.reconfigure),
 		step("upload-config", change.upload, "apiserver"),
 		step("other-control-planes", change.checkOthers, "upload-config"),
-	), nil
+	).Refuse(controlplane.CheckIssuer(string(change)))
 }
 
 // issuerChange is the new issuer.
@@ -77,6 +74,9 @@ func issuerInEffect(ctx context.Context, n *cluster.Node) error {
 }
 
 func (c issuerChange) reconfigure(ctx context.Context, n *cluster.Node) error {
+	if err := restart.Settle(ctx, n); err != nil {
+		return err
+	}
 	if err := issuerInEffect(ctx, n); err != nil {
 		return err
 	}
@@ -103,15 +103,19 @@ func (c issuerChange) reconfigure(ctx context.Context, n *cluster.Node) error {
 	if acceptedEverywhere {
 		want = want.SigningAs(string(c))
 	}
-	changes, err := staticpod.SetFlags(ctx, store.Sub(n.Host.Files, staticpod.DefaultManifestsDir), staticpod.APIServer, want.IssuerArgs()...)
-	for _, change := range changes {
-		change.Name = path.Join(staticpod.DefaultManifestsDir, change.Name)
-		n.Report(change)
-	}
+	draft := store.NewOverlay(store.Sub(n.Host.Files, staticpod.DefaultManifestsDir))
+	changes, err := staticpod.SetFlags(ctx, draft, staticpod.APIServer, want.IssuerArgs()...)
 	if err != nil || len(changes.Changed()) == 0 {
 		return err
 	}
+	pod, err := staticpod.Read(ctx, draft, staticpod.APIServer)
+	if err != nil {
+		return err
+	}
 	n.Progress("restarting the API server, to sign as %s and accept %s", want.Issuers[0], strings.Join(want.Issuers, ", "))
+	if err := restart.Replace(ctx, n, pod); err != nil {
+		return err
+	}
 	return issuerInEffect(ctx, n)
 }
 

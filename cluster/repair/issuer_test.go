@@ -12,10 +12,7 @@ import (
 )
 
 func ExampleSetIssuer() {
-	plan, err := repair.SetIssuer(cluster.LocalHost(), "https://api.example.com:6443")
-	if err != nil {
-		panic(err)
-	}
+	plan := repair.SetIssuer(cluster.LocalHost(), "https://api.example.com:6443")
 	// Run it on each control plane in turn, until none gives a WaitingError.
 	for _, step := range plan.Steps() {
 		fmt.Println(step.Name)
@@ -26,9 +23,9 @@ func ExampleSetIssuer() {
 	// other-control-planes
 }
 
-func TestABadIssuerOrNoPolicyGivesNoPlan(t *testing.T) {
-	_, err := repair.SetIssuer(cluster.Host{}, "api.example.com:6443")
+func TestABadIssuerOrNoPolicyIsRefusedBeforeTheNodeIsTouched(t *testing.T) {
+	_, err := repair.SetIssuer(cluster.Host{}, "api.example.com:6443").Run(t.Context())
 	require.ErrorContains(t, err, "https URL")
-	_, err = repair.ApproveServing(cluster.Host{}, serving.Policy{})
+	_, err = repair.ApproveServing(cluster.Host{}, serving.Policy{}).Run(t.Context())
 	require.ErrorIs(t, err, serving.ErrNoPolicy)
 }

@@ -14,10 +14,7 @@ import (
 // any stay pending, it ends with a [*cluster.WaitingError] that says why.
 //
 // Kubelets ask again before their certificates end: [serving.Run] keeps approving.
-func ApproveServing(host cluster.Host, policy serving.Policy) (cluster.Plan, error) {
-	if err := policy.Validate(); err != nil {
-		return cluster.Plan{}, err
-	}
+func ApproveServing(host cluster.Host, policy serving.Policy) cluster.Plan {
 	return cluster.NewPlan("approve-serving", host, cluster.Step{Name: "approve", Run: func(ctx context.Context, n *cluster.Node) error {
 		if !n.Config.IsControlPlane() {
 			return errors.New("a worker may not approve certificates: run this on a control plane")
@@ -47,5 +44,5 @@ func ApproveServing(host cluster.Host, policy serving.Policy) (cluster.Plan, err
 			return err
 		}
 		return cluster.WaitingFor(reasons)
-	}}), nil
+	}}).Refuse(policy.Validate())
 }

@@ -144,7 +144,7 @@ func BenchmarkNodes(b *testing.B) {
 			}
 		}
 
-		approve := must(repair.ApproveServing(host, serving.Policy{Inventory: f.inventory}))
+		approve := repair.ApproveServing(host, serving.Policy{Inventory: f.inventory})
 		s.library("approve-serving", func(b *testing.B) {
 			require.Len(b, must(approve.Run(b.Context())).Changes.Changed(), s.size)
 		}, f.ask)
@@ -152,7 +152,7 @@ func BenchmarkNodes(b *testing.B) {
 			require.Len(b, must(approve.DryRun().Run(b.Context())).DryRun.Objects, s.size)
 		}, f.ask)
 		elsewhere := serving.Policy{Ranges: []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}, NamePattern: `worker-\d+\..*`}
-		s.library("approve-serving-refused", waits(must(repair.ApproveServing(host, elsewhere))), f.ask)
+		s.library("approve-serving-refused", waits(repair.ApproveServing(host, elsewhere)), f.ask)
 
 		s.library("doctor", func(b *testing.B) {
 			// A fault of the node's own would spare it the cluster's checks.

@@ -15,11 +15,7 @@ func issuerCommand() *cobra.Command {
 	}
 	dryRun := dryRunFlag(set)
 	set.RunE = func(cmd *cobra.Command, args []string) error {
-		plan, err := repair.SetIssuer(cluster.LocalHost(), args[0])
-		if err != nil {
-			return err
-		}
-		return runRepair(cmd, plan, *dryRun)
+		return runRepair(cmd, repair.SetIssuer(cluster.LocalHost(), args[0]), *dryRun)
 	}
 	return group("issuer", "Change the issuer of service-account tokens", set)
 }

@@ -48,11 +48,7 @@ func approveServingCommand() *cobra.Command {
 		if flags.Changed("kubeconfig") {
 			return errors.New("--kubeconfig needs --watch: a single run uses this control plane's credentials")
 		}
-		plan, err := repair.ApproveServing(cluster.LocalHost(), policy)
-		if err != nil {
-			return err
-		}
-		return runRepair(cmd, plan, *dryRun)
+		return runRepair(cmd, repair.ApproveServing(cluster.LocalHost(), policy), *dryRun)
 	}
 	return cmd
 }
