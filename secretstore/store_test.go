@@ -260,3 +260,13 @@ func TestContentNeverPrints(t *testing.T) {
 		assert.NotContains(t, printed, form)
 	}
 }
+
+func TestALeafIsNeverSeenWithoutItsCA(t *testing.T) {
+	sp, layout := newSpace(t), secretstore.ClusterAPI("blue")
+	s := sp.open(layout)
+	_, err := s.Read(t.Context(), "ca.crt")
+	require.ErrorIs(t, err, fs.ErrNotExist)
+	quick.mustReconcile(t, sp.open(layout))
+	read(t, s, "apiserver.crt")
+	assert.Empty(t, quick.mustReconcile(t, s).Changed())
+}
