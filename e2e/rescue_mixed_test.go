@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bufio"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -191,18 +190,8 @@ func mixedIssuer(t *testing.T, first, second mixedNode) {
 	})
 	assert.NotContains(t, first.Run(first.installer, "config", "view"), mixedNewIssuer)
 
-	// The first run is killed once it has written the manifest.
-	killed := first.Command(t.Context(), "bash", "-c", `"$@" & echo $! >/run/issuer.pid; wait`, "-", first.installer, "issuer", "set", mixedNewIssuer)
-	lines, err := killed.StdoutPipe()
-	require.NoError(t, err)
-	require.NoError(t, killed.Start())
-	for scanner := bufio.NewScanner(lines); scanner.Scan(); {
-		if strings.Contains(scanner.Text(), "restarting the API server") {
-			first.Shell("kill -9 $(cat /run/issuer.pid)")
-		}
-	}
-	require.NoError(t, killed.Wait())
-	require.Contains(t, first.Read("/etc/kubernetes/manifests/kube-apiserver.yaml"), mixedNewIssuer)
+	out, killed := killAt(t, first.Node, "restarting kube-apiserver", first.installer, "issuer", "set", mixedNewIssuer)
+	require.True(t, killed, out)
 
 	allWork := func(nodes ...mixedNode) {
 		for _, node := range nodes {

@@ -24,7 +24,7 @@ import (
 // has been shown such a token and has taken it. Old issuers stay accepted. A run
 // restarts the API server at most once, and not while another one is down.
 //
-// A run that was cut short is simply repeated.
+// A run that was cut short is simply repeated, and first finishes its restart.
 func SetIssuer(host cluster.Host, issuer string) cluster.Plan {
 	change := issuerChange(strings.TrimSpace(issuer))
 	step := func(name string, run func(context.Context, *cluster.Node) error, after ...string) cluster.Step {

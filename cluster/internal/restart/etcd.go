@@ -44,60 +44,71 @@ func (r *round) prepareEtcd(ctx context.Context, j *job) error {
 	return nil
 }
 
+// spare returns nil if the cluster can do without the member, which then does not lead it.
 func (r *round) spare(ctx context.Context, j *job) error {
-	_, pods, err := Pods(ctx, r.Node, staticpod.Etcd)
-	if err != nil || j.old == nil {
-		return err
+	if j.old == nil {
+		return nil
 	}
-	// One that does not even answer its probe has no vote to lose.
-	look, cancel := context.WithTimeout(ctx, electionTime)
-	defer cancel()
-	probe, failed := errors.AsType[*wait.ProbeError](wait.ComponentReady(j.old, wait.Options{Dial: r.Host.Dial})(look))
-	silent := failed && probe.Code == 0 && look.Err() == nil || !slices.ContainsFunc(runsOf(staticpod.Etcd, pods...), isRunning)
-	if failed && r.ignoreQuorum {
-		r.doubt = probe
-	}
-
 	member := cluster.EtcdMemberOf(j.old)
 	client, err := r.Host.ConnectEtcd(ctx, store.Sub(r.Host.Files, cmp.Or(member.PKIDir, r.Config.CertificatesDir())),
 		etcd.Options{Endpoints: member.Endpoints, Dial: r.Host.Dial})
-	if closer, ok := client.(io.Closer); ok && err == nil {
-		defer closer.Close()
-	}
-	var health etcd.Health
 	if err == nil {
-		health, err = client.Health(ctx)
+		if closer, ok := client.(io.Closer); ok {
+			defer closer.Close()
+		}
+		err = checkStop(ctx, client, member.PeerURL)
 	}
-	if err != nil && silent {
+	count, short := errors.AsType[*etcd.QuorumError](err)
+	switch {
+	case errors.Is(err, etcd.ErrLastMember):
 		return nil
-	}
-	if err == nil && health.Err() != nil && health.CheckStop(member.PeerURL) != nil && !r.ignoreQuorum {
-		patient, cancel := context.WithTimeout(ctx, electionTime)
-		defer cancel()
-		_ = wait.For(patient, func(ctx context.Context) error { // the last look is judged below
-			again, err := client.Health(ctx)
-			if err != nil {
-				return err
-			}
-			health = again
-			return health.CheckStop(member.PeerURL)
-		})
-	}
-	if err == nil {
-		err = health.CheckStop(member.PeerURL)
-	}
-	if count, ok := errors.AsType[*etcd.QuorumError](err); ok && len(count.Down) == 0 {
+	case short && len(count.Down) == 0:
 		r.Warn("etcd has %d members, so the cluster pauses while one restarts", count.Voters)
 		return nil
+	case short:
+		return err
 	}
-	if errors.Is(err, etcd.ErrLastMember) {
-		return nil
+	// One that fails its own probe is of no use to the quorum, whatever else is known.
+	if broken := r.etcdBroken(ctx, j); broken != nil {
+		if r.ignoreQuorum {
+			r.doubt = broken
+		}
+		return ctx.Err()
 	}
 	if err != nil {
 		return err
 	}
 	if err := client.HandOver(ctx, member.PeerURL); err != nil {
 		r.Warn("etcd may have to elect a leader: %v", err)
+	}
+	return nil
+}
+
+// checkStop gives members that seem down the time to finish an election.
+func checkStop(ctx context.Context, client cluster.Etcd, peerURL string) (verdict error) {
+	start := time.Now()
+	err := wait.For(ctx, func(ctx context.Context) error {
+		health, err := client.Health(ctx)
+		if verdict = err; err == nil {
+			verdict = health.CheckStop(peerURL)
+		}
+		if count, short := errors.AsType[*etcd.QuorumError](verdict); short && len(count.Down) > 0 && time.Since(start) < electionTime {
+			return verdict
+		}
+		return nil
+	})
+	return cmp.Or(verdict, err)
+}
+
+// etcdBroken says why the node's etcd does not work, or returns nil.
+func (r *round) etcdBroken(ctx context.Context, j *job) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*electionTime)
+	defer cancel()
+	if _, pods, err := Pods(ctx, r.Node, staticpod.Etcd); err == nil && !slices.ContainsFunc(runsOf(staticpod.Etcd, pods...), isRunning) {
+		return errors.New("etcd does not run")
+	}
+	if probe, failed := errors.AsType[*wait.ProbeError](wait.ComponentReady(j.old, wait.Options{Dial: r.Host.Dial})(ctx)); failed {
+		return probe
 	}
 	return nil
 }

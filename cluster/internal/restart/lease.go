@@ -13,7 +13,7 @@ import (
 )
 
 // leaseTimeout keeps an absent API server from costing more than the lease would.
-const leaseTimeout = time.Second
+const leaseTimeout = 3 * time.Second
 
 // leaseOf returns what to call once a controller manager has stopped. It does
 // not give up its lease as the scheduler does, and the cluster would go without

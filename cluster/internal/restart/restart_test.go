@@ -19,6 +19,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cluster/internal/restart"
@@ -46,6 +48,7 @@ type node struct {
 	members   string
 	etcdErr   error
 	unready   atomic.Bool
+	client    kubernetes.Interface
 	stopped   bool
 	events    []string
 	writes    int
@@ -149,6 +152,7 @@ func (n *node) plan(run func(context.Context, *cluster.Node) error) cluster.Plan
 	host.Run = func(context.Context, string, ...string) ([]byte, error) { return nil, errors.ErrUnsupported }
 	host.Tail = func(context.Context, string, int64) ([]byte, error) { return nil, fs.ErrNotExist }
 	host.ConnectRuntime = func(string, endpoint.Dialer) (cri.Runtime, error) { return &n.runtime, nil }
+	host.ConnectAPI = func(context.Context, *rest.Config) (kubernetes.Interface, error) { return n.client, nil }
 	host.ConnectEtcd = func(context.Context, store.Store, etcd.Options) (cluster.Etcd, error) {
 		return etcdClient{node: n}, nil
 	}
@@ -310,6 +314,26 @@ func TestEtcdIsStoppedOnlyIfItCanBeSpared(t *testing.T) {
 		require.ErrorAs(t, n.run(func(ctx context.Context, n *cluster.Node) error { return restart.Settle(ctx, n, restart.IgnoreQuorum) }), &waiting)
 		assert.Subset(t, strings.Split(n.happened(), ", "), []string{"start etcd", "start apiserver", "start scheduler"})
 	})
+}
+
+func TestAnEtcdThatRunsAndNeverBecameReadyCanBeRolledBack(t *testing.T) {
+	n := newNode(t)
+	n.etcdErr = etcd.ErrUnreachable
+	n.unready.Store(true)
+	n.runtime.Start = func(*corev1.Pod) error { n.unready.Store(false); return nil }
+	require.NoError(t, n.run(replacing(n.pod(staticpod.Etcd, "--log-level=warn"))))
+}
+
+func TestAClientThatGaveUpOnTheAPIServerIsStartedAgain(t *testing.T) {
+	n := newNode(t)
+	n.runtime.Start = func(*corev1.Pod) error { return errors.New("leaderelection lost") }
+	require.NoError(t, n.run(func(ctx context.Context, n *cluster.Node) error {
+		return restart.RemovePods(ctx, n, staticpod.Scheduler)
+	}))
+	n.happened()
+	n.runtime.Start = nil
+	require.NoError(t, n.run(settling(staticpod.APIServer)))
+	assert.Equal(t, "stop apiserver, start apiserver, start scheduler", n.happened())
 }
 
 func TestWhatCannotBeRestartedIsRefused(t *testing.T) {

@@ -33,6 +33,7 @@ type Kubelet struct {
 	mu      sync.Mutex
 	pods    []cri.Pod
 	blocked map[string]time.Time
+	runs    map[string]int
 	made    int
 	events  []string
 }
@@ -74,13 +75,13 @@ func (k *Kubelet) Pods(ctx context.Context, _ string) ([]cri.Pod, error) {
 }
 
 func (k *Kubelet) sync(pod *corev1.Pod) {
+	if k.runs == nil {
+		k.blocked, k.runs = map[string]time.Time{}, map[string]int{}
+	}
 	name, uid := pod.Name+"-node", fmt.Sprintf("%x", sha256.Sum256([]byte(pod.String())))
 	for i, other := range k.pods {
 		if other.Name == name && other.Ready && other.UID != uid {
 			k.stopPod(&k.pods[i])
-			if k.blocked == nil {
-				k.blocked = map[string]time.Time{}
-			}
 			k.blocked[uid] = time.Now().Add(inTheWay)
 		}
 	}
@@ -97,7 +98,8 @@ func (k *Kubelet) sync(pod *corev1.Pod) {
 	if len(k.pods[i].Containers) > 0 {
 		return
 	}
-	run := cri.Container{ID: k.newID(), Name: pod.Name, State: cri.Running, Created: time.Now()}
+	run := cri.Container{ID: k.newID(), Name: pod.Name, State: cri.Running, Created: time.Now(), Attempt: k.runs[uid]}
+	k.runs[uid]++
 	k.events = append(k.events, "start "+pod.Name)
 	if k.Start != nil {
 		if err := k.Start(pod); err != nil {
