@@ -5,6 +5,7 @@ import (
 	"crypto"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"net/netip"
@@ -465,4 +466,13 @@ func TestRenewOnARealServer(t *testing.T) {
 		assert.WithinDuration(t, time.Now().Add(5000*renewDay), worker.list(nil)["ca"].Cert.NotAfter, time.Hour)
 		assert.Empty(t, worker.renew(opts).renewed)
 	})
+}
+
+func TestRenewOptionsPrintNoSecret(t *testing.T) {
+	n := newRenewControlPlane(t, nil)
+	secret := token.MustParse("abcdef.0123456789abcdef")
+	opts := rotate.RenewOptions{Token: secret, CAs: map[string]*pki.CA{pki.ClusterCA: n.ca}}
+	printed := fmt.Sprintf("%v %+[1]v %#[1]v %#v", opts, n.list(nil))
+	assert.NotContains(t, printed, "0123456789abcdef")
+	assert.NotContains(t, printed, "PrivateKey")
 }
