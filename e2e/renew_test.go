@@ -114,7 +114,7 @@ func TestRenew(t *testing.T) {
 	certs := func(t *testing.T, node *lab.Node, status int, args ...string) string {
 		t.Helper()
 		start := time.Now()
-		out, err := node.Try(append([]string{installer, "certs"}, args...)...)
+		out, err := node.Try(append([]string{"timeout", "90", installer, "certs"}, args...)...)
 		t.Logf("%s: certs %s (%s)\n%s", node.Name, strings.Join(args, " "), time.Since(start).Round(100*time.Millisecond), out)
 		if status == 0 {
 			require.NoError(t, err)
@@ -136,7 +136,7 @@ func TestRenew(t *testing.T) {
 	scenario := func(name string, run func(t *testing.T, cp, worker *lab.Node)) {
 		if !t.Run(name, func(t *testing.T) { run(t, nodes[0].For(t), nodes[1].For(t)) }) {
 			for _, node := range nodes {
-				out, _ := node.Try("bash", "-c", "pgrep -l '^(kube|etcd)'; tail -n 25 /var/log/kubelet.log; tail -n 6 /var/log/pods/kube-system_{etcd,kube-[acs]}*/*/*.log")
+				out, _ := node.Try("bash", "-c", "pgrep -l '^(kube|etcd)'; tail -n 8 /var/log/kubelet.log; tail -n 6 /var/log/pods/kube-system_{etcd,kube-[acs]}*/*/*.log")
 				t.Logf("%s:\n%s", node.Name, out)
 			}
 			t.FailNow()
@@ -215,7 +215,7 @@ func TestRenew(t *testing.T) {
 		}
 		renewExpire(t, false, cp, second, worker)
 		reboot()
-		assert.Contains(t, certs(t, cp, 3, "renew", "all"), "waiting for "+second.Name)
+		assert.Contains(t, certs(t, cp, 3, "renew", "all"), "etcd has no quorum")
 		signed()
 		certs(t, second, 0, "renew", "all")
 		certs(t, cp, 0, "renew", "--due")

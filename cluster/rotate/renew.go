@@ -4,14 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/token"
 	"github.com/kubeboot/kubeboot/wait"
 )
@@ -25,7 +29,7 @@ const All = "all"
 var ErrUnknownCertificate = errors.New("no such certificate")
 
 // quorumPatience is how long etcd may go without a quorum while programs restart.
-const quorumPatience = 20 * time.Second
+const quorumPatience = 15 * time.Second
 
 // RenewOptions says what is renewed. The zero value is "kubeadm certs renew
 // all", followed by the restarts that this calls for.
@@ -139,8 +143,9 @@ func restartRenewed(ctx context.Context, n *cluster.Node, opts RenewOptions) err
 		return restart.Settle(ctx, n, restart.IgnoreQuorum)
 	}
 	var checks []wait.Condition
-	if slices.Contains(owed, staticpod.APIServer) {
-		checks = append(checks, keepsQuorum(n))
+	etcd, err := staticpod.Read(ctx, store.Sub(n.Host.Files, staticpod.DefaultManifestsDir), staticpod.Etcd)
+	if err == nil && slices.Contains(owed, staticpod.APIServer) {
+		checks = append(checks, keepsQuorum(n, etcd))
 	}
 	return wait.Race(ctx, func(ctx context.Context) error { return restart.Settle(ctx, n) }, checks...)
 }
@@ -155,31 +160,19 @@ func hasQuorum(ctx context.Context, n *cluster.Node) bool {
 }
 
 // keepsQuorum ends the wait for an API server that cannot come up, because the
-// other members of etcd are still to be rescued.
-func keepsQuorum(n *cluster.Node) wait.Condition {
-	var client cluster.Etcd
-	since := time.Now()
-	return func(ctx context.Context) (err error) {
+// other members of etcd are still to be rescued. It goes by etcd's probe: a
+// member that has started without a quorum answers no client, and so names no peer.
+func keepsQuorum(n *cluster.Node, etcd *corev1.Pod) wait.Condition {
+	ready, since := wait.ComponentReady(etcd, wait.Options{Dial: n.Host.Dial}), time.Now()
+	return func(ctx context.Context) error {
+		// One that takes no connection is starting, or has another fault.
+		err := ready(ctx)
+		if failure, ok := errors.AsType[*net.OpError](err); err == nil || errors.Is(err, wait.ErrNoProbe) || ok && failure.Op == "dial" {
+			since = time.Now()
+		}
 		if time.Since(since) < quorumPatience {
 			return nil
 		}
-		if client == nil {
-			if client, err = n.Etcd(ctx); err != nil {
-				client, since = nil, time.Now()
-				return nil
-			}
-		}
-		health, err := client.Health(ctx)
-		var others []string
-		for _, member := range health.Members {
-			if !member.Learner && member.Err != nil && member.Name != n.Config.Registration().Name {
-				others = append(others, member.Name)
-			}
-		}
-		if err != nil || health.Quorum || len(others) == 0 {
-			since = time.Now()
-			return nil
-		}
-		return &cluster.WaitingError{Nodes: others, Reason: "to renew their certificates or come back, as etcd has no quorum"}
+		return &cluster.WaitingError{Reason: "to be renewed or to come back, as etcd has no quorum"}
 	}
 }
