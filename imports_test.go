@@ -20,7 +20,7 @@ const module = "github.com/kubeboot/kubeboot"
 var layers = slices.Concat(
 	[]string{"endpoint", "release", "store", "upsert"},
 	[]string{"pki", "token", "staticpod", "wait", "kubeconfig", "discovery", "etcd"},
-	[]string{"dryrun", "secretstore", "certshare", "addon", "balancer", "cri", "kubelet", "controlplane", "preflight", "diagnose"},
+	[]string{"dryrun", "secretstore", "selfhosted", "certshare", "addon", "balancer", "cri", "kubelet", "controlplane", "preflight", "diagnose"},
 	[]string{"kubeadmconfig", "serving", "rotation"},
 	[]string{"cluster"},
 	[]string{"clustertest", "examples", "e2e"},
