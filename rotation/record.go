@@ -164,5 +164,8 @@ func Edit(ctx context.Context, client kubernetes.Interface, s State, edit func(*
 	if err != nil {
 		return s, change, err
 	}
+	if change.Action == store.Updated {
+		change.Reason = latest.String()
+	}
 	return latest, change, nil
 }

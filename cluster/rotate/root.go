@@ -62,7 +62,7 @@ type Options struct {
 // Nodes may run it at the same time: they take turns to restart etcd and the API
 // server. A dry run goes as far as the first thing that it would wait for.
 func Root(host cluster.Host, root rotation.Root, opts Options) cluster.Plan {
-	r := rotator{root, opts}
+	r := rotator{root, opts, new(certshare.Key)}
 	steps := []cluster.Step{{Name: "resume", Run: r.resume}, {Name: "begin", Run: r.step(r.begin)}}
 	for _, stage := range rotation.Stages() {
 		steps = append(steps,
@@ -80,6 +80,18 @@ func Root(host cluster.Host, root rotation.Root, opts Options) cluster.Plan {
 type rotator struct {
 	root rotation.Root
 	Options
+	// made is the key that OnNewKey was last given.
+	made *certshare.Key
+}
+
+// keyFor returns the certificate key of a rotation, or zero if it is not at hand.
+func (r rotator) keyFor(s rotation.State) certshare.Key {
+	for _, key := range []certshare.Key{r.CertificateKey, *r.made} {
+		if s.BeganWith(key) {
+			return key
+		}
+	}
+	return certshare.Key{}
 }
 
 // visit is one step's view of a node and its cluster.

@@ -16,6 +16,7 @@ import (
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/rotation"
 	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/store"
 )
 
 func (r rotator) begin(ctx context.Context, v *visit) (err error) {
@@ -114,12 +115,16 @@ func (r rotator) start(ctx context.Context, v *visit) error {
 
 func (r rotator) beginningKey(ctx context.Context, v *visit) (certshare.Key, error) {
 	if !r.CertificateKey.IsZero() {
+		if _, err := certshare.Download(ctx, v.client, new(store.Memory), r.CertificateKey, certshare.Options{}); err == nil {
+			v.Warn("this certificate key is not fresh: it opens the shared certificates, so whoever joined with it may get the new root")
+		}
 		return r.CertificateKey, nil
 	}
 	if r.OnNewKey == nil {
 		return certshare.Key{}, fmt.Errorf("%w: give it a fresh one", ErrNeedsKey)
 	}
 	key := certshare.GenerateKey()
+	*r.made = key
 	return key, v.Do(ctx, "make a certificate key", func(context.Context) error { return r.OnNewKey(key) })
 }
 

@@ -72,13 +72,13 @@ func waitingForObstacles(obstacles []rotation.Obstacle) error {
 
 func (r rotator) proceedOptions(ctx context.Context, v *visit) (rotation.Options, error) {
 	opts := rotation.Options{RestartPods: r.RestartPods, AcceptTokenLoss: r.AcceptTokenLoss}
-	if v.state.BeganWith(r.CertificateKey) {
+	if key := r.keyFor(v.state); !key.IsZero() {
 		opts.Upload = func(ctx context.Context) (store.Changes, error) {
 			stored, err := v.storedConfig(ctx)
 			if err != nil {
 				return nil, err
 			}
-			changes, err := certshare.Upload(ctx, v.client, v.PKI(), r.CertificateKey, (&kubeadmconfig.Config{Cluster: stored}).CertShareOptions(v.Host.Files))
+			changes, err := certshare.Upload(ctx, v.client, v.PKI(), key, (&kubeadmconfig.Config{Cluster: stored}).CertShareOptions(v.Host.Files))
 			if err == nil {
 				v.Progress("control planes now join with the rotation's certificate key")
 			}

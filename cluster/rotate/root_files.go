@@ -177,8 +177,8 @@ func (d *draft) sign(ctx context.Context, key certshare.Key) error {
 	if err != nil {
 		return err
 	}
-	fetchable := s.UnderWay() && s.BeganWith(key)
-	if lacksOne := j.keyOf(s.Old) == nil || j.keyOf(s.New) == nil; fetchable && (lacksOne && !s.Dropped() || !s.Staying().Owns(present) && j.keyOf(s.Staying()) == nil) {
+	needsNoMore := j.keyOf(s.New) != nil || s.Dropped() && s.Staying().Owns(present)
+	if !needsNoMore && s.UnderWay() && !key.IsZero() {
 		keys, err := rotation.OpenKeys(ctx, d.client, s, key)
 		if err == nil {
 			err = keepKeys(ctx, d.Node, keys.Old, keys.New)

@@ -113,7 +113,7 @@ func (r rotator) onNode(ctx context.Context, v *visit) error {
 			return err
 		}
 	}
-	d, err := v.draft(ctx, r.CertificateKey)
+	d, err := v.draft(ctx, r.keyFor(s))
 	if err != nil {
 		return err
 	}

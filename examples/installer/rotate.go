@@ -48,7 +48,7 @@ func rotateRootCommand(root rotation.Root, what string) *cobra.Command {
 		}
 		result, err := runRotation(cmd, rotate.Root(cluster.LocalHost(), root, opts), *dryRun)
 		if err == nil && !*dryRun && len(result.Changes.Changed()) == 0 && !opts.Abandon {
-			fmt.Fprintln(cmd.OutOrStdout(), "\nThat rotation had ended already. To begin another, run this with --again on a control plane.")
+			fmt.Fprintln(cmd.OutOrStdout(), "\nNothing was left to do here. To begin another rotation, run this with --again on a control plane.")
 		}
 		return exitIfWaiting(cmd, result, err)
 	}
