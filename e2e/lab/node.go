@@ -121,6 +121,13 @@ func (n *Node) Install(version string) {
 	require.NoError(n.t, other.run("install", n.number))
 }
 
+// Programs returns the folder of the programs that nodes of a release run. It does not take the lab.
+func Programs(t testing.TB, version string) string {
+	t.Helper()
+	(&Lab{t: t, Version: version}).must("setup")
+	return filepath.Join(home(), version, "bin")
+}
+
 // PowerOff kills every process at once and keeps the disk.
 func (n *Node) PowerOff() { n.t.Helper(); n.verb("poweroff") }
 

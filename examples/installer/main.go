@@ -58,6 +58,7 @@ func rootCommand() *cobra.Command {
 		endpointCommand(),
 		certsCommand(),
 		rotateCommand(),
+		upgradeCommand(),
 		doctorCommand(),
 	)
 	return root

@@ -1,0 +1,71 @@
+//go:build lab && soak
+
+package e2e
+
+import (
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kubeboot/kubeboot/e2e/lab"
+	"github.com/kubeboot/kubeboot/release"
+)
+
+func TestDroppedFlagsAndGatesAreThoseOfTheRealPrograms(t *testing.T) {
+	flagInHelp, gateInHelp := regexp.MustCompile(`(?m)^\s+(?:-\w, )?--([-\w]+)`), regexp.MustCompile(`\b([A-Z]\w+)=true\|false`)
+	listed := func(pattern *regexp.Regexp, help string) (names []string) {
+		for _, match := range pattern.FindAllStringSubmatch(help, -1) {
+			names = append(names, match[1])
+		}
+		return names
+	}
+	// Deprecated flags work long after they have left the help.
+	earlier := map[string][]string{"kube-apiserver": {"cloud-config", "cloud-provider"}}
+	var earlierGates []string
+	for _, name := range lab.Versions() {
+		version := release.MustParse(name)
+		programs := lab.Programs(t, name)
+		for _, program := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"} {
+			run := func(args ...string) (string, bool) {
+				out, err := exec.CommandContext(t.Context(), filepath.Join(programs, program), args...).CombinedOutput()
+				return string(out), err == nil
+			}
+			help, _ := run("--help")
+			flags := listed(flagInHelp, help)
+			require.NotEmpty(t, flags, help)
+			for _, flag := range earlier[program] {
+				refusals := version.RefusesFlag(program, flag, "")
+				if program == "etcd" {
+					refusals = release.ParseEtcd(version.EtcdTag()).RefusesFlags(map[string]string{flag: ""})
+				}
+				gone := false
+				if !slices.Contains(flags, flag) {
+					out, _ := run("--version", "--"+flag+"=1")
+					gone = regexp.MustCompile(`unknown flag|not defined`).MatchString(out)
+				}
+				assert.Equal(t, gone, len(refusals) > 0, "%s %s --%s", name, program, flag)
+			}
+			earlier[program] = slices.Compact(slices.Sorted(slices.Values(append(earlier[program], flags...))))
+			if program != "kube-scheduler" {
+				continue
+			}
+			// All components share their gates. One that has left the help is stable, locked or gone.
+			gates := listed(gateInHelp, help)
+			for _, gate := range earlierGates {
+				for value, on := range map[string]bool{"=true": true, "=false": false} {
+					starts := slices.Contains(gates, gate) && version.RefusesGate(gate, on) == ""
+					if !starts {
+						_, starts = run("--version", "--feature-gates="+gate+value)
+					}
+					assert.Equal(t, starts, version.RefusesGate(gate, on) == "", "%s %s%s", name, gate, value)
+				}
+			}
+			earlierGates = slices.Compact(slices.Sorted(slices.Values(append(earlierGates, gates...))))
+		}
+	}
+}
