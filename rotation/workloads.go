@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -39,6 +40,16 @@ type oldPod struct {
 	owner workload
 }
 
+// fate is what becomes of a workload's pods.
+type fate struct {
+	what    string
+	passing bool
+	// restarted names the workload, if this pass has restarted it.
+	restarted string
+}
+
+const workloadsAtOnce = 8
+
 // oldPods restarts the workloads that it may, and returns the pods that are left.
 func (p *pass) oldPods(ctx context.Context, now time.Time) (left []Obstacle, _ error) {
 	pods, err := paging.Collect(ctx, p.client.CoreV1().Pods(metav1.NamespaceAll).List, metav1.ListOptions{}, func(pod *corev1.Pod) (oldPod, bool) {
@@ -48,45 +59,59 @@ func (p *pass) oldPods(ctx context.Context, now time.Time) (left []Obstacle, _ e
 	if err != nil {
 		return nil, fmt.Errorf("list the pods: %w", err)
 	}
-	fates := map[workload]Obstacle{}
+	fates := map[workload]*fate{}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(workloadsAtOnce)
 	for _, pod := range pods {
-		fate, known := fates[pod.owner]
-		if pod.Passing {
-			fate = Obstacle{Reason: "it is ending", Passing: true}
-		} else if !known {
-			if fate, err = retry.Value(ctx, func(ctx context.Context) (Obstacle, error) { return p.restart(ctx, pod.owner) }); err != nil {
-				return nil, fmt.Errorf("restart %s: %w", pod.owner, err)
-			}
-			fates[pod.owner] = fate
+		if !pod.Passing && fates[pod.owner] == nil {
+			own := new(fate)
+			fates[pod.owner] = own
+			group.Go(func() (err error) {
+				if *own, err = retry.Value(ctx, func(ctx context.Context) (fate, error) { return p.restart(ctx, pod.owner) }); err != nil {
+					return fmt.Errorf("restart %s: %w", pod.owner, err)
+				}
+				return nil
+			})
 		}
-		left = append(left, Obstacle{pod.Name, pod.Reason + "; " + fate.Reason, fate.Passing})
 	}
-	return left, nil
+	err = group.Wait()
+	for _, pod := range pods {
+		own := fates[pod.owner]
+		if pod.Passing {
+			own = &fate{what: "it is ending", passing: true}
+		}
+		left = append(left, Obstacle{pod.Name, pod.Reason + "; " + own.what, own.passing})
+		if own.restarted != "" {
+			p.report(store.Change{Name: own.restarted, Action: store.Updated, Reason: "restarted"})
+			own.restarted = ""
+		}
+	}
+	return left, err
 }
 
 // restart rolls a workload once in a stage, and says what becomes of its pods.
-func (p *pass) restart(ctx context.Context, w workload) (Obstacle, error) {
+func (p *pass) restart(ctx context.Context, w workload) (fate, error) {
 	w, template, err := p.rollable(ctx, w)
 	switch {
 	case apierrors.IsNotFound(err):
-		return Obstacle{Reason: w.String() + " is gone", Passing: true}, nil
+		return fate{what: w.String() + " is gone", passing: true}, nil
 	case err != nil:
-		return Obstacle{}, err
+		return fate{}, err
 	case template == nil:
-		return Obstacle{Reason: "no rollout replaces it, so delete it when you can"}, nil
+		return fate{what: "no rollout replaces it, so delete it when you can"}, nil
 	}
-	rolling := Obstacle{Reason: w.String() + " is restarting", Passing: true}
+	rolling := fate{what: w.String() + " is restarting", passing: true}
 	if template.Annotations[RestartAnnotation] == p.State.RestartMark() {
 		return rolling, nil
 	}
 	if !p.opts.RestartPods && !w.isAddon() {
-		return Obstacle{Reason: "restart " + w.String()}, nil
+		return fate{what: "restart " + w.String()}, nil
 	}
 	// A patch, because an update would lose the fields that this client does not know.
 	type object = map[string]any
 	patch, err := json.Marshal(object{"spec": object{"template": object{"metadata": object{"annotations": object{RestartAnnotation: p.State.RestartMark()}}}}})
 	if err != nil {
-		return Obstacle{}, err
+		return fate{}, err
 	}
 	switch apps := p.client.AppsV1(); w.kind {
 	case "Deployment":
@@ -97,7 +122,7 @@ func (p *pass) restart(ctx context.Context, w workload) (Obstacle, error) {
 		_, err = apps.StatefulSets(w.namespace).Patch(ctx, w.name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
 	if err == nil {
-		p.report(store.Change{Name: w.String(), Action: store.Updated, Reason: "restarted"})
+		rolling.restarted = w.String()
 	}
 	return rolling, err
 }

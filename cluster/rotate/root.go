@@ -56,7 +56,8 @@ type Options struct {
 //   - begin records the rotation, or finds it, and tells both pins.
 //   - trust, sign, reissue and drop are the stages. The step "node" of each
 //     brings this node's files in line and restarts what must read them. The step
-//     "cluster" ends the stage, if nothing else is waited for.
+//     "cluster" ends the stage, if nothing else is waited for: skip it to keep
+//     the stage open.
 //   - confirm succeeds once the rotation has ended.
 //
 // Nodes may run it at the same time: they take turns to restart etcd and the API
@@ -73,7 +74,7 @@ func Root(host cluster.Host, root rotation.Root, opts Options) cluster.Plan {
 	for i := 1; i < len(steps); i++ {
 		steps[i].After = []string{steps[i-1].Name}
 	}
-	return cluster.NewPlan("rotate", host, steps...)
+	return cluster.NewPlan("rotate", host, steps...).Refuse(root.Check())
 }
 
 // rotator holds no progress: each step reads that from the cluster.

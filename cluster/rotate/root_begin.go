@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 
@@ -164,7 +165,7 @@ func rootFlags(root rotation.Root) map[staticpod.Component]map[string]string {
 	return map[rotation.Root]map[staticpod.Component]flags{
 		rotation.ClusterCA: {
 			staticpod.APIServer:         {"client-ca-file": bundle, "tls-cert-file": pki.CertFile(pki.APIServer), "kubelet-client-certificate": pki.CertFile(pki.APIServerKubeletClient)},
-			staticpod.ControllerManager: {"root-ca-file": bundle, "cluster-signing-key-file": key},
+			staticpod.ControllerManager: {"root-ca-file": bundle, "cluster-signing-key-file": key, signerFlag: bundle},
 		},
 		rotation.EtcdCA: {
 			staticpod.APIServer: {"etcd-cafile": bundle, "etcd-certfile": pki.CertFile(pki.APIServerEtcdClient)},
@@ -197,9 +198,14 @@ func checkLayout(ctx context.Context, n *cluster.Node, root rotation.Root) error
 		if err != nil {
 			return err
 		}
-		for flag, file := range rootFlags(root)[component] {
-			want := path.Join(dir, file)
-			if pod != nil && !slices.ContainsFunc(staticpod.ArgsOf(pod).All(flag), func(value string) bool { return staticpod.PathOnNode(pod, value) == want }) {
+		flags := rootFlags(root)[component]
+		for _, flag := range slices.Sorted(maps.Keys(flags)) {
+			want := path.Join(dir, flags[flag])
+			namesIt := func(value string) bool {
+				given := staticpod.PathOnNode(pod, value)
+				return given == want || flag == signerFlag && given == path.Join(dir, pki.SignerCertFile)
+			}
+			if pod != nil && !slices.ContainsFunc(staticpod.ArgsOf(pod).All(flag), namesIt) {
 				problems = append(problems, fmt.Errorf("%w %s: --%s of %s does not name %s", ErrCannotRotate, root, flag, component, want))
 			}
 		}

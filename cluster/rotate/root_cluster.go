@@ -42,13 +42,18 @@ func (r rotator) inCluster(ctx context.Context, v *visit) error {
 		return err
 	}
 	if allPassing() {
-		said := ""
+		said, next := "", time.Time{}
 		err := v.Wait(ctx, rolloutTimeout, func(ctx context.Context) error {
 			return retry.Do(ctx, func(ctx context.Context) error {
+				start := time.Now()
+				if start.Before(next) {
+					return retry.Again(errors.New(waiting[0].String()))
+				}
 				if err := proceed(ctx); err != nil || !allPassing() {
 					return err
 				}
-				if waiting[0].Reason != said {
+				// A large cluster gets as long to itself as a look at it takes.
+				if next = time.Now().Add(time.Since(start)); waiting[0].Reason != said {
 					said = waiting[0].Reason
 					v.Progress("waiting for %s", waiting[0])
 				}

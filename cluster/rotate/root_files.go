@@ -324,6 +324,8 @@ func (d *draft) kubeconfig(ctx context.Context, file string, ours bool) (changed
 		return true, d.requestClientCertificate(ctx, ca)
 	}
 	_, err = kubeconfig.Renew(ctx, d.files, ca, file, d.renewal)
-	d.warnOfOthers(ours, file, err)
+	if d.warnOfOthers(ours, file, err); ours && err == nil && path.Base(file) == kubeconfig.AdminFile {
+		d.Warn("%s is reissued: replace its copies, such as ~/.kube/config, and every other kubeconfig of this cluster", file)
+	}
 	return true, err
 }

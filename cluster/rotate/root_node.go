@@ -28,6 +28,8 @@ import (
 // reloadTimeout allows for an API server that misses the event, and rereads its files once a minute.
 const reloadTimeout = 2 * time.Minute
 
+const signerFlag = "cluster-signing-cert-file"
+
 func manifestsOf(files store.Store) store.Store {
 	return store.Sub(files, staticpod.DefaultManifestsDir)
 }
@@ -43,9 +45,6 @@ func readManifest(ctx context.Context, n *cluster.Node, component staticpod.Comp
 
 // resume makes the running programs match the node's files, and those the journal.
 func (r rotator) resume(ctx context.Context, n *cluster.Node) error {
-	if err := r.root.Check(); err != nil {
-		return err
-	}
 	if err := replay(ctx, n); err != nil {
 		return err
 	}
@@ -60,13 +59,12 @@ func (r rotator) resume(ctx context.Context, n *cluster.Node) error {
 // alignSigner gives the controller manager's signer a file of its own for as
 // long as ca.crt holds several certificates, which it refuses.
 func alignSigner(ctx context.Context, n *cluster.Node) error {
-	const flag = "cluster-signing-cert-file"
 	pod, err := readManifest(ctx, n, staticpod.ControllerManager)
 	if pod == nil {
 		return err
 	}
 	dir, bundle := n.Config.CertificatesDir(), pki.CertFile(pki.ClusterCA)
-	given, _ := staticpod.ArgsOf(pod).Get(flag)
+	given, _ := staticpod.ArgsOf(pod).Get(signerFlag)
 	if file := staticpod.PathOnNode(pod, given); file != path.Join(dir, bundle) && file != path.Join(dir, pki.SignerCertFile) {
 		return nil
 	}
@@ -84,7 +82,7 @@ func alignSigner(ctx context.Context, n *cluster.Node) error {
 	}
 	if path.Base(given) != want {
 		trial := manifestsOf(store.NewOverlay(n.Host.Files))
-		if _, err := staticpod.SetFlags(ctx, trial, staticpod.ControllerManager, staticpod.Arg{Name: flag, Value: path.Join(path.Dir(given), want)}); err != nil {
+		if _, err := staticpod.SetFlags(ctx, trial, staticpod.ControllerManager, staticpod.Arg{Name: signerFlag, Value: path.Join(path.Dir(given), want)}); err != nil {
 			return err
 		}
 		if pod, err = staticpod.Read(ctx, trial, staticpod.ControllerManager); err != nil {

@@ -36,6 +36,7 @@ func rotateRootCommand(root rotation.Root, what string) *cobra.Command {
 	flags.BoolVar(&opts.AcceptTokenLoss, "accept-token-loss", false, "drop the old service-account key although Secrets hold its tokens")
 	flags.BoolVar(&opts.Abandon, "abandon", false, "go back to the old one; possible until the last stage")
 	flags.BoolVar(&opts.Again, "again", false, "begin another rotation after one has ended, and print its key")
+	hold := flags.String("hold", "", "do this node's part of a stage, and do not end it: trust, sign, reissue or drop")
 	cmd.MarkFlagsMutuallyExclusive("abandon", "again")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := parsed.parse(); err != nil {
@@ -46,20 +47,20 @@ func rotateRootCommand(root rotation.Root, what string) *cobra.Command {
 				"  %s --certificate-key %s\n\n", cmd.CommandPath(), key.Reveal())
 			return err
 		}
-		result, err := runRotation(cmd, rotate.Root(cluster.LocalHost(), root, opts), *dryRun)
+		plan := rotate.Root(cluster.LocalHost(), root, opts)
+		if *hold != "" {
+			plan = plan.Skip(*hold + "/cluster")
+		}
+		if *dryRun {
+			plan = plan.DryRun()
+		}
+		result, err := new(flowFlags).run(cmd, plan)
 		if err == nil && !*dryRun && len(result.Changes.Changed()) == 0 && !opts.Abandon {
 			fmt.Fprintln(cmd.OutOrStdout(), "\nNothing was left to do here. To begin another rotation, run this with --again on a control plane.")
 		}
 		return exitIfWaiting(cmd, result, err)
 	}
 	return cmd
-}
-
-func runRotation(cmd *cobra.Command, plan cluster.Plan, dryRun bool) (*cluster.Result, error) {
-	if dryRun {
-		plan = plan.DryRun()
-	}
-	return new(flowFlags).run(cmd, plan)
 }
 
 func rotateStatusCommand() *cobra.Command {
