@@ -74,12 +74,10 @@ func mountFiles(ctx context.Context, secrets *secretstore.Store, pod *corev1.Pod
 		if err != nil {
 			return err
 		}
-		data, err := secrets.Read(ctx, file)
-		if err != nil {
+		if err := sumFile(ctx, sum, secrets, file); err != nil {
 			return fmt.Errorf("a flag names a file that the store must hold: %w", err)
 		}
 		items[place.Secret] = append(items[place.Secret], corev1.KeyToPath{Key: place.Key, Path: file})
-		_, _ = fmt.Fprintf(sum, "%d %s", len(data), data)
 	}
 	for _, volume := range pod.Spec.Volumes {
 		if volume.Name != CredentialsVolume || volume.Projected == nil {

@@ -13,5 +13,6 @@
 // A pod is changed by extra arguments, volumes and environment
 // ([ComponentOptions]), which its probes and annotations follow, and then by
 // patches ([Patch]), which can change anything. To run a component in some
-// other way than as a static pod, take its command line from [Flags].
+// other way than as a static pod, take its [Container] or its command line from
+// [Flags]. Package selfhosted makes Deployments of them.
 package staticpod

@@ -17,6 +17,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/kubeboot/kubeboot/selfhosted"
 )
 
 func main() {
@@ -50,7 +52,7 @@ func setUp(config *rest.Config, namespace string, now func() time.Time) (ctrl.Ma
 	if err != nil {
 		return nil, nil, err
 	}
-	r := &reconciler{Client: manager.GetClient(), now: now}
+	r := &reconciler{Client: manager.GetClient(), memo: selfhosted.NewMemo(5000), now: now}
 	if r.clientset, err = kubernetes.NewForConfigAndClient(config, manager.GetHTTPClient()); err != nil {
 		return nil, nil, err
 	}

@@ -24,6 +24,7 @@ import (
 type reconciler struct {
 	client.Client // reads from the manager's cache
 	clientset     kubernetes.Interface
+	memo          *selfhosted.Memo
 	now           func() time.Time
 }
 
@@ -65,7 +66,7 @@ func (r *reconciler) run(ctx context.Context, t *Tenant) (store.Changes, error) 
 	}
 
 	// 1. Certificates and kubeconfigs, made or renewed.
-	changes, err := selfhosted.EnsureCredentials(ctx, secrets, plane.Options)
+	changes, err := r.memo.EnsureCredentials(ctx, secrets, plane.Options)
 	if t.report(certificatesReady, "", err) != nil {
 		return changes, err
 	}
