@@ -17,6 +17,9 @@ const (
 func (n *Node) adoptSettings(ctx context.Context) error {
 	earlier, wanted := n.recorded(), n.settings()
 	member, err := n.localMember(ctx)
+	if member == nil && err == nil && n.Config.Init != nil && externalEtcd(n) == "" && !n.plan.skips("etcd/local") {
+		member, err = n.plannedMember(ctx) // its manifest may come after the kubelet's start
+	}
 	if err != nil {
 		return err
 	}

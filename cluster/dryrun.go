@@ -94,8 +94,7 @@ func swapEdges(n *Node) *dryEdges {
 func answers(ctx context.Context, client kubernetes.Interface) bool {
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	_, err := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
-	return err == nil
+	return systemNamespace(ctx, client) == nil
 }
 
 func (d *dryEdges) track(cluster *dryrun.Cluster) kubernetes.Interface {

@@ -23,6 +23,8 @@ import (
 type failingDir struct {
 	store.Dir
 	before *func() error
+	// written is the kubelet's watch on its manifests.
+	written func(ctx context.Context, name string) error
 }
 
 func (d failingDir) change(do func() error) error {
@@ -35,7 +37,10 @@ func (d failingDir) change(do func() error) error {
 }
 
 func (d failingDir) Write(ctx context.Context, name string, data []byte, mode fs.FileMode) error {
-	return d.change(func() error { return d.Dir.Write(ctx, name, data, mode) })
+	if err := d.change(func() error { return d.Dir.Write(ctx, name, data, mode) }); err != nil {
+		return err
+	}
+	return d.written(context.WithoutCancel(ctx), name)
 }
 
 func (d failingDir) Create(ctx context.Context, name string, data []byte, mode fs.FileMode) error {

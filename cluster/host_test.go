@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -80,7 +81,7 @@ func (w *world) node(name string) *node {
 func (n *node) host() cluster.Host {
 	return cluster.Host{
 		Machine: preflight.Machine{
-			Files:    failingDir{n.files, &n.beforeWrite},
+			Files:    failingDir{n.files, &n.beforeWrite, n.notice},
 			Tail:     func(ctx context.Context, file string, _ int64) ([]byte, error) { return n.files.Read(ctx, file) },
 			EUID:     func() int { return 0 },
 			Hostname: func() (string, error) { return n.name, nil },
@@ -128,7 +129,7 @@ func (n *node) dial(ctx context.Context, network, address string) (net.Conn, err
 	switch _, port, _ := net.SplitHostPort(address); {
 	case n.w.outside != nil && address == n.w.outside.Endpoint.String():
 		target = address
-	case port == "10248" && n.runs(""), port == "2381" && n.runs(staticpod.Etcd):
+	case port == "10248" && n.runs(""), port == "2381" && n.runs(staticpod.Etcd) && n.has(etcdData):
 		target = n.w.healthy.Listener.Addr().String()
 	case port == "10257" && n.runs(staticpod.ControllerManager), port == "10259" && n.runs(staticpod.Scheduler):
 		target = n.front.Listener.Addr().String()
@@ -249,6 +250,13 @@ func (n *node) register(ctx context.Context) error {
 		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}},
 	}, metav1.CreateOptions{})
 	return unlessExists(err)
+}
+
+func (n *node) notice(ctx context.Context, file string) error {
+	if path.Base(file) != staticpod.Etcd.FileName() || n.w.etcd.stillborn {
+		return nil
+	}
+	return n.startEtcd(ctx)
 }
 
 // startEtcd runs the etcd manifest, if there is one.

@@ -31,7 +31,7 @@ func Init(cfg *kubeadmconfig.Config, host Host, options ...InitOption) (Plan, er
 	if err != nil {
 		return Plan{}, err
 	}
-	plan := Plan{flow: flow{initFlow, examineInit, markFinished}, config: cfg, host: host, steps: initSteps()}
+	plan := Plan{flow: flow{initFlow, examineInit, markFinished, paceInit}, config: cfg, host: host, steps: initSteps()}
 	if plan = plan.Skip(cfg.SkipPhases()...); !slices.Contains(options, UploadCerts) {
 		plan = plan.Skip("upload-certs")
 	}

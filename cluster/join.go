@@ -65,20 +65,21 @@ func Join(cfg *kubeadmconfig.Config, host Host, options ...JoinOption) (Plan, er
 		return Plan{}, err
 	}
 	const prepare = "control-plane-prepare/"
-	plan := Plan{flow: flow{joinFlow, examineJoin, markFinished}, config: cfg, host: host, steps: []Step{
+	plan := Plan{flow: flow{name: joinFlow, examine: examineJoin, conclude: markFinished}, config: cfg, host: host, steps: []Step{
 		changing("preflight", runPreflight),
 		changing(prepare+"download-certs", downloadCertificates, "preflight").except(noCertificateKey),
 		changing(prepare+"certs", ensureCertificates(), prepare+"download-certs").except(worker),
 		changing(prepare+"kubeconfig", ensureKubeconfigs(), prepare+"download-certs").except(worker),
-		// An API server that starts before its etcd has a vote exits, and is then held back.
-		changing(prepare+"control-plane", ensureManifests(staticpod.APIServer, staticpod.ControllerManager, staticpod.Scheduler), "etcd-join").
+		// An API server that waits long for its etcd exits, and is then held back.
+		changing(prepare+"control-plane", ensureManifests(staticpod.APIServer, staticpod.ControllerManager, staticpod.Scheduler), "etcd-join/learner").
 			except(worker),
 		changing("kubelet-start", startKubelet, prepare+"download-certs"),
-		changing("etcd-join", joinEtcd(slices.Contains(options, EvictStuckLearner)), "kubelet-start", prepare+"certs", prepare+"kubeconfig").
-			alsoCalled("control-plane-join/etcd").except(func(n *Node) string { return cmp.Or(worker(n), externalEtcd(n)) }),
-		changing("kubelet-wait-bootstrap", waitForKubelet, "kubelet-start", prepare+"control-plane"),
+		changing("etcd-join/learner", startLearner(slices.Contains(options, EvictStuckLearner)), "kubelet-start", prepare+"certs", prepare+"kubeconfig").
+			alsoCalled("control-plane-join/etcd").except(noEtcdMember),
+		changing("etcd-join/promote", promoteLearner, "etcd-join/learner").alsoCalled("control-plane-join/etcd").except(noEtcdMember),
+		changing("kubelet-wait-bootstrap", waitForKubelet, "kubelet-start", prepare+"control-plane", "etcd-join"),
 		changing("control-plane-join/mark-control-plane", markNode, "kubelet-wait-bootstrap").except(worker),
-		Step{Name: "wait-control-plane", Run: waitForControlPlane, After: []string{prepare + "control-plane"}}.except(worker),
+		Step{Name: "wait-control-plane", Run: waitForControlPlane, After: []string{prepare + "control-plane", "etcd-join"}}.except(worker),
 	}}
 	if slices.Contains(options, UseBalancer) {
 		plan = plan.withBalancer()
@@ -93,6 +94,8 @@ func worker(n *Node) string {
 	}
 	return ""
 }
+
+func noEtcdMember(n *Node) string { return cmp.Or(worker(n), externalEtcd(n)) }
 
 func noCertificateKey(n *Node) string {
 	if n.Config.IsControlPlane() && n.Config.CertificateKey().IsZero() {

@@ -51,8 +51,14 @@ type run struct {
 	watch         wait.Condition
 	prepared      any
 
+	// learner passes from one step of etcd-join to the next.
+	learner *learner
+
 	client  lazy[kubernetes.Interface]
 	runtime lazy[cri.Runtime]
+	// resolved is whether systemd-resolved runs, and cgroupDriver is the runtime's.
+	resolved     lazy[bool]
+	cgroupDriver lazy[string]
 
 	mu           sync.Mutex
 	record       record

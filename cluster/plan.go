@@ -76,6 +76,8 @@ type flow struct {
 	examine func(context.Context, *Node) error
 	// conclude runs after the last step of a run that was not narrowed by Only.
 	conclude func(context.Context, *Node) error
+	// pace, if set, returns the steps in an order that suits the examined node.
+	pace func(context.Context, *Node) []Step
 }
 
 // Steps returns the steps, in kubeadm's order.

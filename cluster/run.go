@@ -41,7 +41,7 @@ func (p Plan) Run(ctx context.Context) (*Result, error) {
 	if p.config == nil {
 		return &r.result, errors.New("the plan is empty: get one from Init, Join or Reset")
 	}
-	waitsFor, err := p.order()
+	_, err := p.order()
 	if err := errors.Join(p.err, err, p.host.check()); err != nil {
 		return &r.result, err
 	}
@@ -50,7 +50,7 @@ func (p Plan) Run(ctx context.Context) (*Result, error) {
 	if p.dryRun || p.config.DryRun() {
 		dry = swapEdges(node)
 	}
-	err = node.runSteps(ctx, waitsFor)
+	err = node.runSteps(ctx)
 	if r.recordChange.Action != "" {
 		r.result.Changes = append(r.result.Changes, r.recordChange)
 	}
@@ -66,7 +66,7 @@ func (p Plan) Run(ctx context.Context) (*Result, error) {
 	return &result, err
 }
 
-func (n *Node) runSteps(ctx context.Context, waitsFor [][]int) error {
+func (n *Node) runSteps(ctx context.Context) error {
 	flow, unlock := n.plan.flow, func() {}
 	defer func() { unlock() }()
 	err := n.runStep(ctx, Step{Name: flow.name, Run: func(ctx context.Context, first *Node) error {
@@ -83,6 +83,13 @@ func (n *Node) runSteps(ctx context.Context, waitsFor [][]int) error {
 		defer func() { n.Config = first.Config }()
 		return flow.examine(ctx, first)
 	}})
+	if err != nil {
+		return err
+	}
+	if flow.pace != nil {
+		n.plan.steps = flow.pace(ctx, n)
+	}
+	waitsFor, err := n.plan.order()
 	if err != nil {
 		return err
 	}

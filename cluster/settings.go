@@ -116,12 +116,17 @@ func (n *Node) kubeletSetup(ctx context.Context) (*kubelet.Config, kubelet.NodeO
 	if opts.Hostname, err = n.Host.Hostname(); err != nil {
 		return nil, opts, err
 	}
-	opts.SystemdResolved, _ = n.Host.Services.Active(ctx, "systemd-resolved")
-	// A runtime that does not answer is for preflight to report.
-	if runtime, err := n.Runtime(); err == nil {
-		status, _ := runtime.Status(ctx)
-		opts.CgroupDriver = status.CgroupDriver
-	}
+	// What cannot be asked is for preflight to report. A step of the caller's
+	// may yet start the runtime, so only an answer is kept.
+	opts.SystemdResolved, _ = n.resolved.get(func() (bool, error) { return n.Host.Services.Active(ctx, "systemd-resolved") })
+	opts.CgroupDriver, _ = n.cgroupDriver.get(func() (string, error) {
+		runtime, err := n.Runtime()
+		if err != nil {
+			return "", err
+		}
+		status, err := runtime.Status(ctx)
+		return status.CgroupDriver, err
+	})
 	if n.sharedKubelet != nil {
 		return n.sharedKubelet, opts, nil
 	}

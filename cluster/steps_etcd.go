@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubeboot/kubeboot/controlplane"
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/etcd"
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -31,7 +31,8 @@ func (n *Node) connectEtcd(ctx context.Context, pki store.Store, opts etcd.Optio
 	return client, nil
 }
 
-func joinEtcd(evictStuckLearner bool) stepFunc {
+// startLearner ends once the node's member is about to get its vote, or has it.
+func startLearner(evictStuckLearner bool) stepFunc {
 	return func(ctx context.Context, n *Node) error {
 		opts, err := n.podOptions(ctx)
 		if err != nil {
@@ -58,6 +59,7 @@ func joinEtcd(evictStuckLearner bool) stepFunc {
 		if err := n.didOne(change, err); err != nil {
 			return err
 		}
+		n.learner = &learner{client, member}
 		// Once etcd has data it ignores the initial cluster, and a new one would only restart it.
 		if current, _ := n.manifest(ctx, staticpod.Etcd); current == nil || !n.hasEtcdData(ctx, member) {
 			pods, err := staticpod.Build(opts, staticpod.Etcd)
@@ -67,14 +69,32 @@ func joinEtcd(evictStuckLearner bool) stepFunc {
 			if err != nil {
 				return errors.Join(err, n.withdrawLearner(ctx, client, member))
 			}
+			if change.Action == store.Created && n.hurryLearner(ctx, pods[0]) {
+				return nil
+			}
 		}
-		// A dry run promotes too, so this is no Node.Wait.
-		err = wait.Race(ctx, func(ctx context.Context) error { return n.didOne(client.Promote(ctx, member.PeerURL)) }, n.watch)
-		if err != nil && ctx.Err() == nil {
-			return errors.Join(err, n.withdrawLearner(ctx, client, member))
-		}
-		return err
+		return promoteLearner(ctx, n)
 	}
+}
+
+// learner is a member that this run has yet to promote.
+type learner struct {
+	client Etcd
+	member *etcdRecord
+}
+
+func promoteLearner(ctx context.Context, n *Node) error {
+	l := n.learner
+	if l == nil {
+		return nil
+	}
+	n.learner = nil
+	// A dry run promotes too, so this is no Node.Wait.
+	err := wait.Race(ctx, func(ctx context.Context) error { return n.didOne(l.client.Promote(ctx, l.member.PeerURL)) }, n.watch)
+	if err != nil && ctx.Err() == nil {
+		return errors.Join(err, n.withdrawLearner(ctx, l.client, l.member))
+	}
+	return err
 }
 
 // evictAfter is how long a learner may idle when the caller asks for its
@@ -136,16 +156,12 @@ func (n *Node) findEtcd(ctx context.Context, api kubernetes.Interface, member *e
 
 // besideAPIServers returns where stacked etcd members usually are.
 func besideAPIServers(ctx context.Context, client kubernetes.Interface) (urls []string, err error) {
-	servers, err := client.DiscoveryV1().EndpointSlices(metav1.NamespaceDefault).Get(ctx, "kubernetes", metav1.GetOptions{})
+	servers, err := controlplane.Advertised(ctx, client)
 	if err != nil {
 		return nil, err
 	}
-	for _, server := range servers.Endpoints {
-		for _, address := range server.Addresses {
-			if at, err := endpoint.ParseDefault(address, endpoint.EtcdClientPort); err == nil {
-				urls = append(urls, at.URL())
-			}
-		}
+	for _, server := range servers {
+		urls = append(urls, endpoint.New(server.Host(), endpoint.EtcdClientPort).URL())
 	}
 	if len(urls) == 0 {
 		return nil, etcd.ErrNoEndpoints

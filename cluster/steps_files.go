@@ -43,16 +43,15 @@ func ensureKubeconfigs(names ...string) stepFunc {
 		if err != nil {
 			return err
 		}
-		return n.writeKubeconfigs(ctx, files...)
+		return n.writeKubeconfigs(ctx, n.Config.KubeconfigOptions(), files...)
 	}
 }
 
-func (n *Node) writeKubeconfigs(ctx context.Context, files ...kubeconfig.File) error {
+func (n *Node) writeKubeconfigs(ctx context.Context, opts kubeconfig.Options, files ...kubeconfig.File) error {
 	ca, err := pki.LoadCA(ctx, n.PKI(), pki.ClusterCA)
 	if err != nil {
 		return err
 	}
-	opts := n.Config.KubeconfigOptions()
 	opts.Root = n.Host.Files
 	changes, err := kubeconfig.Ensure(ctx, store.Sub(n.Host.Files, kubeconfig.DefaultDir), ca, opts, files...)
 	return n.did(under(kubeconfig.DefaultDir, changes), err)

@@ -92,7 +92,9 @@ func (n *Node) writeJoinerIdentity(ctx context.Context) error {
 	}
 	if !ca.External() && store.CanLink(n.Host.Files) {
 		user := kubeconfig.Kubelet(n.Config.Registration().Name)
-		return n.writeKubeconfigs(ctx, kubeconfig.File{Name: kubeconfig.KubeletFile, Server: server, User: user})
+		opts := n.Config.KubeconfigOptions()
+		opts.KeyType = pki.ECDSAP256 // as a kubelet that asks for its certificate has
+		return n.writeKubeconfigs(ctx, opts, kubeconfig.File{Name: kubeconfig.KubeletFile, Server: server, User: user})
 	}
 	return n.didOne(kubelet.WriteBootstrap(ctx, n.Host.Files, n.joined.Kubeconfig.WithServer(server)))
 }
@@ -163,6 +165,9 @@ func waitForControlPlane(ctx context.Context, n *Node) error {
 // waitForKubelet waits until the kubelet has an identity and a Node, and then
 // takes the bootstrap token off the machine.
 func waitForKubelet(ctx context.Context, n *Node) error {
+	if err := n.hurryKubelet(ctx); err != nil {
+		return err
+	}
 	if err := n.waitForHealthyKubelet(ctx); err != nil {
 		return err
 	}

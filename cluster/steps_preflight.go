@@ -5,8 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"sigs.k8s.io/yaml"
-
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/preflight"
@@ -70,20 +68,10 @@ func (n *Node) preflightOptions(ctx context.Context) (preflight.Options, error) 
 	if err != nil {
 		return opts, err
 	}
-	var cgroups struct {
-		FailCgroupV1 *bool `json:"failCgroupV1"`
-	}
-	files, err := kubelet.Files(config, node)
-	if err == nil {
-		err = yaml.Unmarshal(files[len(files)-1].Data, &cgroups)
-	}
-	if err != nil {
-		return opts, err
-	}
 	opts.Kubelet = preflight.KubeletOptions{
 		CgroupDriver:  settings.CgroupDriver,
 		AllowSwap:     !settings.FailSwapOn,
-		AllowCgroupV1: cgroups.FailCgroupV1 != nil && !*cgroups.FailCgroupV1,
+		AllowCgroupV1: settings.AllowCgroupV1,
 		Port:          settings.Port,
 	}
 	for _, variable := range slices.Concat(n.Host.ProxyEnv, n.Config.Cluster.APIServer.ExtraEnvs) {

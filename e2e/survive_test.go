@@ -44,7 +44,7 @@ func TestFlowsFinishAfterAPowerCut(t *testing.T) {
 	}
 	first.Write(configFile, setup{}.String())
 	invite := readInvitation(t, cut(first, initCommand(installer), "certs/ca", "wait-control-plane"))
-	cut(second, invite.controlPlane(installer), "kubelet-start", "etcd-join")
+	cut(second, invite.controlPlane(installer), "kubelet-start", "etcd-join/learner")
 	cut(worker, invite.worker(installer), "kubelet-start")
 	waitReady(first, nodes...)
 	assert.Equal(t, []string{"node1", "node2"}, etcdMembers(t, first))

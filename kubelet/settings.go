@@ -41,6 +41,8 @@ type Settings struct {
 	FailSwapOn         bool
 	RotateCertificates bool
 	ServerTLSBootstrap bool
+	// AllowCgroupV1 is whether failCgroupV1 is set to false, which from 1.35 it must be on cgroup v1.
+	AllowCgroupV1 bool
 }
 
 // Effective returns the settings of a kubelet that is given [Files].
@@ -128,6 +130,7 @@ func settingsOf(config *schema, flags []staticpod.Arg, driverChosen bool) (Setti
 		RootDir:              value("root-dir", Dir),
 		FailSwapOn:           boolean("fail-swap-on", *cmp.Or(config.FailSwapOn, new(true))),
 		RotateCertificates:   boolean("rotate-certificates", config.RotateCertificates),
+		AllowCgroupV1:        !boolean("fail-cgroupv1", *cmp.Or(config.FailCgroupV1, new(true))),
 	}
 	if number := port("healthz-port", "healthzPort", *cmp.Or(config.HealthzPort, new(int32(endpoint.KubeletHealthPort)))); number != 0 {
 		address, err := netip.ParseAddr(value("healthz-bind-address", config.HealthzBindAddress, defaultHealthAddress))

@@ -1,0 +1,117 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/kubeboot/kubeboot/kubelet"
+	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/upsert"
+	"github.com/kubeboot/kubeboot/wait"
+)
+
+// cueTimeout bounds a wait that only saves time. Past it, the back-off that it
+// avoids no longer matters.
+const cueTimeout = 10 * time.Second
+
+// cue waits for the best moment to go on, and reports whether it came. It never
+// fails: a fault is for the step that waits in earnest to name.
+func (n *Node) cue(ctx context.Context, moment wait.Condition) bool {
+	return n.Wait(ctx, cueTimeout, func(ctx context.Context) error { return wait.For(ctx, moment) }) == nil
+}
+
+// paceInit returns init's steps in the order that is quickest on an empty node.
+// Any other run keeps kubeadm's order, in which a correction is in place before
+// the kubelet starts, and on which the caller's own steps may count.
+func paceInit(ctx context.Context, n *Node) []Step {
+	plan := n.plan
+	empty := func(dir string) bool {
+		entries, err := n.Host.Files.List(ctx, dir)
+		return err == nil && !slices.ContainsFunc(entries, func(name string) bool { return name[0] != '.' })
+	}
+	if plan.picked || plan.customised || plan.skips("kubelet-start") || n.finished || n.record.Flow != "" ||
+		n.exists(ctx, kubelet.ConfigPath) || !empty(staticpod.DefaultManifestsDir) {
+		return plan.steps
+	}
+	// Certificates that the user supplied are judged before anything starts.
+	allKeysOurs := empty(n.Config.CertificatesDir()) && !slices.ContainsFunc(plan.steps, func(s Step) bool {
+		return s.skip && (s.named("certs") || s.named("kubeconfig"))
+	})
+	steps := slices.Clone(plan.steps)
+	for i := range steps {
+		switch step := &steps[i]; {
+		case step.named("kubelet-start") && allKeysOurs:
+			step.After = []string{"kubeconfig/kubelet"}
+		case step.named("kubelet-start"):
+			step.After = []string{"kubeconfig", "etcd", "control-plane/apiserver"}
+		case step.named("control-plane/controller-manager"):
+			step.After, step.Run = []string{"kubelet-start", "kubeconfig", "etcd", "control-plane/apiserver"}, startControllerManager
+		case step.named("control-plane/scheduler"):
+			step.After, step.Run = []string{"kubelet-start", "kubeconfig", "etcd", "control-plane/apiserver"}, startScheduler
+		case step.named("wait-control-plane"):
+			step.After = []string{"control-plane"}
+		case allKeysOurs && (step.named("certs") || step.named("kubeconfig")) &&
+			!slices.ContainsFunc([]string{"certs/ca", "kubeconfig/kubelet", "certs/etcd-ca"}, step.named):
+			// The other keys are made while the kubelet starts.
+			step.After = append(slices.Clip(step.After), "kubeconfig/kubelet")
+		}
+	}
+	return steps
+}
+
+// awaitObject is a cue for one of the objects that a new API server makes.
+func (n *Node) awaitObject(ctx context.Context, get func(context.Context, kubernetes.Interface) error) bool {
+	client, err := n.Client(ctx)
+	if err != nil {
+		return false
+	}
+	ready := wait.APIServerReady(n.Config.LocalEndpoint(), wait.Options{Dial: n.Host.Dial})
+	n.waitingFor("waiting for the API server")
+	return n.cue(ctx, func(ctx context.Context) error {
+		if err := get(ctx, client); !apierrors.IsNotFound(err) {
+			return err
+		}
+		return ready(ctx)
+	})
+}
+
+// A new API server refuses the scheduler and the controller manager until it has
+// made their roles, and after a refusal they sleep for seconds. So they start
+// as it begins on the roles, which is also when it makes the priority classes.
+func rolesBegun(ctx context.Context, client kubernetes.Interface) error {
+	_, err := client.SchedulingV1().PriorityClasses().Get(ctx, "system-node-critical", metav1.GetOptions{})
+	return err
+}
+
+func systemNamespace(ctx context.Context, client kubernetes.Interface) error {
+	_, err := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	return err
+}
+
+func startScheduler(ctx context.Context, n *Node) error {
+	n.awaitObject(ctx, rolesBegun)
+	return ensureManifests(staticpod.Scheduler)(ctx, n)
+}
+
+func startControllerManager(ctx context.Context, n *Node) error {
+	pods, err := n.pods(ctx, staticpod.ControllerManager)
+	if err != nil {
+		return err
+	}
+	if n.awaitObject(ctx, systemNamespace) {
+		brief, cancel := context.WithTimeout(ctx, cueTimeout)
+		defer cancel()
+		if client, err := n.Client(ctx); err == nil {
+			// Any that this fails to make, the controller manager will.
+			accounts, _ := upsert.Objects(brief, client, controllerAccounts(pods[0])...)
+			n.Report(accounts...)
+		}
+		n.awaitObject(ctx, rolesBegun)
+	}
+	return n.writeManifests(ctx, pods...)
+}
