@@ -73,9 +73,7 @@ func checkRoot(ctx context.Context, n *Node) error {
 
 func cleanUpNode(ctx context.Context, n *Node) error {
 	if entries, _ := n.Host.Files.List(ctx, kubelet.Dir); len(entries) > 0 {
-		if err := n.remember(ctx, func(r *record) { r.Resetting = true }); err != nil {
-			n.Warn("a reset that is cut short will not be recognised: %v", err) // a full disk is a reason to reset
-		}
+		n.rememberIfPossible(ctx, func(r *record) { r.Resetting = true })
 	}
 	if err := n.stopPods(ctx); err != nil {
 		return err
@@ -141,4 +139,11 @@ func (n *Node) removeCertificates(ctx context.Context) error {
 	}
 	// A join writes the CA to the usual folder too.
 	return errors.Join(n.removeFiles(ctx, dir, files...), n.removeFiles(ctx, pki.DefaultDir, pki.CertFile(pki.ClusterCA)))
+}
+
+// rememberIfPossible only warns of a failure, since a full disk is a reason to reset.
+func (n *Node) rememberIfPossible(ctx context.Context, edit func(*record)) {
+	if err := n.remember(ctx, edit); err != nil {
+		n.Warn("a reset that is cut short will not be recognised: %v", err)
+	}
 }

@@ -45,9 +45,7 @@ func leaveEtcd(discard bool) stepFunc {
 			}
 			member.Left = true
 		}
-		if err := n.remember(ctx, func(r *record) { r.Etcd, r.Resetting = member, true }); err != nil {
-			n.Warn("a reset that is cut short will not be recognised: %v", err)
-		}
+		n.rememberIfPossible(ctx, func(r *record) { r.Etcd, r.Resetting = member, true })
 		return n.deleteMember(ctx, member)
 	}
 }
@@ -91,9 +89,7 @@ func (n *Node) removeMember(ctx context.Context, member *etcdRecord) error {
 		}
 		slices.Sort(member.Endpoints)
 		member.Endpoints = slices.Compact(member.Endpoints)
-		if err := n.remember(ctx, func(r *record) { r.Etcd = member }); err != nil {
-			n.Warn("a reset that is cut short will not be recognised: %v", err)
-		}
+		n.rememberIfPossible(ctx, func(r *record) { r.Etcd = member })
 	}
 	ctx, cancel := context.WithTimeout(ctx, n.Config.Timeouts().EtcdAPICall)
 	defer cancel()
