@@ -26,6 +26,10 @@ const UploadCerts InitOption = iota + 1
 // Until a run has finished, the configuration may be corrected between runs.
 // Afterwards a run only checks the node, and refuses a different configuration
 // with [ErrDifferentConfig].
+//
+// On an empty node, a plan with none of your own steps saves seconds by leaving
+// the order that [Plan.Steps] states: the kubelet starts while keys are still
+// being made, and the scheduler and controller manager after the API server.
 func Init(cfg *kubeadmconfig.Config, host Host, options ...InitOption) (Plan, error) {
 	cfg, err := cmp.Or(cfg, &kubeadmconfig.Config{}).ForInit()
 	if err != nil {

@@ -97,6 +97,8 @@ func TestEachStepEndsWithOneEventAndStartsAfterThoseThatItNames(t *testing.T) {
 	t.Parallel()
 	for name, setUp := range flows {
 		_, plan := setUp(t, memoryWorld(t))
+		// With a step of the caller's, init too keeps the order that it states.
+		plan = plan.Add(cluster.Step{Name: "mine", Run: func(context.Context, *cluster.Node) error { return nil }})
 		lines := journal(t, plan)
 		for _, step := range plan.Steps() {
 			own := slices.DeleteFunc(slices.Clone(lines), func(line string) bool { return !strings.HasPrefix(line, step.Name+" ") })
