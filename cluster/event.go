@@ -3,7 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"path"
 	"slices"
@@ -87,14 +86,14 @@ func (r *reporter) setResult(edit func(*Result)) {
 }
 
 // mostSummarized keeps a step that changes something on each node to a line that can be read.
-const mostSummarized = 50
+const mostSummarized = 8
 
 // summary says in one line what a step did. Files in one folder with the same
 // fate are named together, as a shell would expand them.
 func summary(note string, changes store.Changes) string {
 	var groups store.Changes
 	names := map[store.Change][]string{}
-	for _, change := range countCrowds(changes.Changed()) {
+	for _, change := range changes.Changed() {
 		file := ""
 		if path.IsAbs(change.Name) && !strings.HasSuffix(change.Name, "/") {
 			change.Name, file = path.Split(change.Name)
@@ -117,30 +116,4 @@ func summary(note string, changes store.Changes) string {
 		parts = append(parts, group.String())
 	}
 	return cmp.Or(strings.TrimPrefix(strings.Join(parts, "; "), "; "), "nothing to change")
-}
-
-// countCrowds puts one change in the place of many objects of one kind and
-// namespace with the same fate, which would fill a screen.
-func countCrowds(changes store.Changes) (brief store.Changes) {
-	const crowd = 10
-	sortOf := func(change store.Change) store.Change {
-		if !path.IsAbs(change.Name) {
-			change.Name, _, _ = strings.Cut(change.Name, "/")
-		}
-		return change
-	}
-	counts := map[store.Change]int{}
-	for _, change := range changes {
-		counts[sortOf(change)]++
-	}
-	for _, change := range changes {
-		switch sort := sortOf(change); {
-		case counts[sort] >= crowd:
-			change.Name, counts[sort] = fmt.Sprintf("%s/(%d objects)", sort.Name, counts[sort]), 0
-			brief = append(brief, change)
-		case counts[sort] > 0:
-			brief = append(brief, change)
-		}
-	}
-	return brief
 }

@@ -16,5 +16,5 @@ func TestASummaryOfThousandsOfChangesCountsMostOfThem(t *testing.T) {
 		changes = append(changes, store.Change{Name: fmt.Sprint("Node ", i), Action: store.Updated})
 	}
 	line := summary("", changes)
-	assert.True(t, strings.HasSuffix(line, "Node 49 updated; and 4950 more"), line)
+	assert.True(t, strings.HasSuffix(line, "Node 7 updated; and 4992 more"), line)
 }

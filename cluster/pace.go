@@ -109,7 +109,7 @@ func startControllerManager(ctx context.Context, n *Node) error {
 		if client, err := n.Client(ctx); err == nil {
 			// Any that this fails to make, the controller manager will.
 			accounts, _ := upsert.Objects(brief, client, controllerAccounts(pods[0])...)
-			n.Report(accounts...)
+			defer n.Report(accounts...) // after the manifest, which says more
 		}
 		n.awaitObject(ctx, rolesBegun)
 	}
