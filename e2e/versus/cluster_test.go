@@ -36,6 +36,7 @@ func (t *trial) initCluster(config string) joins {
 	o := t.run(t.nodes[0], "init", "--config", config, "--upload-certs", lab.IgnoredChecks)
 	t.record("init", o.took)
 	results.add("init, peak resident memory", "MiB", t.program, o.peakMiB)
+	results.add("init, of that not the program's file", "MiB", t.program, o.ownMiB)
 	printed := func(flag string) string {
 		found := regexp.MustCompile(flag + ` \S+`).FindString(o.output)
 		require.NotEmpty(t, found, "no %s in:\n%s", flag, o.output)

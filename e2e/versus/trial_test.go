@@ -10,9 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -80,14 +78,17 @@ func onFreshNodes(b *testing.B, version string, count int, do func(*trial)) {
 	})
 }
 
-func (t *trial) record(name string, took time.Duration) { results.add(name, "s", t.program, took.Seconds()) }
+func (t *trial) record(name string, took time.Duration) {
+	results.add(name, "s", t.program, took.Seconds())
+}
 
 // outcome is how one command went.
 type outcome struct {
-	took    time.Duration
-	peakMiB float64
-	output  string
-	err     error
+	took time.Duration
+	// ownMiB is the part of peakMiB that is not mapped from the program's file.
+	peakMiB, ownMiB float64
+	output          string
+	err             error
 }
 
 // try runs the trial's program on a node.
@@ -105,7 +106,8 @@ func (t *trial) try(node *lab.Node, args ...string) (o outcome) {
 	}
 	for lines := bufio.NewScanner(pipe); lines.Scan(); {
 		o.output += lines.Text() + "\n"
-		o.peakMiB = max(o.peakMiB, peakOfChild(cmd.Process.Pid))
+		o.peakMiB = max(o.peakMiB, memoryOfChild(cmd.Process.Pid, "VmHWM"))
+		o.ownMiB = max(o.ownMiB, memoryOfChild(cmd.Process.Pid, "RssAnon"))
 		t.stamp(node, lines.Text())
 	}
 	if err := cmd.Wait(); err != nil {
@@ -122,19 +124,15 @@ func (t *trial) run(node *lab.Node, args ...string) outcome {
 	return o
 }
 
-var highWaterMark = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
-// peakOfChild returns the most resident memory that the program behind the
-// lab's wrapper has had, or 0 once it has ended. The figure that wait4 gives
-// would include what the program starts, such as "kubelet --version".
-func peakOfChild(pid int) float64 {
+// memoryOfChild returns a figure, in MiB, of the program behind the lab's
+// wrapper, or 0 once it has ended. What wait4 gives would include the programs
+// that it starts, such as "kubelet --version".
+func memoryOfChild(pid int, figure string) float64 {
 	child, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
 	status, _ := os.ReadFile("/proc/" + strings.TrimSpace(string(child)) + "/status")
-	match := highWaterMark.FindSubmatch(status)
-	if match == nil {
-		return 0
-	}
-	kiB, _ := strconv.ParseFloat(string(match[1]), 64)
+	_, rest, _ := strings.Cut(string(status), figure+":")
+	var kiB float64
+	_, _ = fmt.Sscan(rest, &kiB)
 	return kiB / 1024
 }
 
