@@ -57,7 +57,7 @@ func (r *renewal) renewCA(ctx context.Context, c *nodeCert) error {
 		return err
 	}
 	if c.Name == pki.ClusterCA && r.n.Config.IsControlPlane() {
-		r.n.Warn(`the old certificate of %s ends on %s: by then, run "certs renew %[1]s" on every other node, restart the pods that read it only at start, and replace copies of kubeconfigs`,
+		r.n.Warn(`whatever has the old certificate of %s stops working on %s: run "certs renew %[1]s" on every other node, restart the pods that read it only at start, and replace copies of kubeconfigs`,
 			c.Name, c.Cert.NotAfter.UTC().Format(time.DateOnly))
 	}
 	c.ca, c.Cert, c.extended = next, next.Cert, true

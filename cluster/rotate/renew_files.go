@@ -15,6 +15,7 @@ import (
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/cri"
+	"github.com/kubeboot/kubeboot/diagnose"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/pki"
@@ -93,10 +94,14 @@ func (r *renewal) refuse() error {
 			}
 		}
 	}
-	if extend {
-		errs = append(errs, fmt.Errorf(`if the clock is right, run "certs renew %s all" on each control plane: an extended CA keeps its key and its pin`, strings.Join(expired, " ")))
+	err := errors.Join(errs...)
+	if !extend {
+		return err
 	}
-	return errors.Join(errs...)
+	// The usual remedy for an expired certificate is the run that has just been refused.
+	finding, _ := diagnose.Explain(err)
+	finding.Remedy = fmt.Sprintf(`if the clock is right, run "certs renew %s all" on each control plane: an extended CA keeps its key and its pin`, strings.Join(expired, " "))
+	return finding
 }
 
 // unreadable says why there is nothing to renew a certificate from.

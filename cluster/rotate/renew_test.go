@@ -329,6 +329,8 @@ func TestAnExpiredCAIsExtendedOnlyWhenNamed(t *testing.T) {
 	worker := newRenewWorker(t, "worker", n.ca)
 	out := n.renew(rotate.RenewOptions{Now: then})
 	assert.ErrorContains(t, out.err, `"certs renew ca front-proxy-ca etcd-ca all"`)
+	assert.ErrorIs(t, out.err, pki.ErrExpired)
+	assert.NotContains(t, out.err.Error(), "--due")
 	assert.Empty(t, out.renewed)
 	out = n.renew(rotate.RenewOptions{Now: then, Names: []string{"ca", "etcd-ca", "front-proxy-ca", "all"}})
 	require.NoError(t, out.err)
