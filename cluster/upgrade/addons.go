@@ -3,6 +3,7 @@ package upgrade
 import (
 	"context"
 	"errors"
+	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -92,6 +93,9 @@ func (w workload[T]) update(u *run, n *cluster.Node, live T) (e edits, _ error) 
 	liveImage := w.container(live).Image
 	if image := &w.container(next).Image; !w.followsVersion && release.TagIsNewer(tagOf(liveImage), tagOf(*image)) {
 		*image = withTag(*image, tagOf(liveImage))
+	}
+	if strings.Contains(liveImage, "@") && tagOf(liveImage) != tagOf(w.container(next).Image) {
+		e.replaced = append(e.replaced, "the image's digest")
 	}
 	var candidates []*tree
 	for _, earlier := range u.earlier {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 
@@ -30,11 +31,9 @@ func (u *run) checkArgs(ctx context.Context, n *cluster.Node) error {
 	}
 	for _, change := range u.pods {
 		field, extra := u.extraArgs(change.component)
-		for _, reason := range u.refusals(change) {
+		for _, reason := range u.refusals(change.next) {
 			where := "your patches and " + staticpod.DefaultManifestsDir + "/" + change.component.FileName()
-			if slices.ContainsFunc(extra, func(arg kubeadmconfig.Arg) bool {
-				return strings.HasPrefix(reason, "--"+arg.Name+" ") || arg.Name == "feature-gates" && strings.HasPrefix(reason, "the feature gate")
-			}) {
+			if slices.ContainsFunc(extra, func(arg kubeadmconfig.Arg) bool { return "--"+arg.Name == flagOf(reason) }) {
 				where = field + ".extraArgs, in a " + kubeadmconfig.ClusterKind + " given to the upgrade"
 			}
 			add(string(change.component), where, reason)
@@ -62,17 +61,39 @@ func (u *run) checkArgs(ctx context.Context, n *cluster.Node) error {
 	return nil
 }
 
-func (u *run) refusals(change *podChange) (reasons []string) {
-	args := staticpod.ArgsOf(change.next)
-	if change.component == staticpod.Etcd {
+// flagOf returns the flag that a refusal is about.
+func flagOf(reason string) string {
+	if flag, _, _ := strings.Cut(reason, " "); strings.HasPrefix(flag, "--") {
+		return flag
+	}
+	return "--feature-gates"
+}
+
+// withoutRefused takes out of a merged pod the flags that only the node has, and
+// that the target refuses. Most likely they were taken out of the cluster's
+// configuration for that reason, but that takes the user's word.
+func (u *run) withoutRefused(change *podChange, merged *tree, wanted, next *corev1.Pod) *tree {
+	for _, reason := range u.refusals(next) {
+		flag := flagOf(reason)
+		if _, configured := staticpod.ArgsOf(wanted).Get(strings.TrimPrefix(flag, "--")); !configured {
+			merged = merged.without("spec", "containers", next.Name, "flags", flag)
+			change.disputed = append(change.disputed, fmt.Sprintf("%s (only this node has it, and %s)", flag, reason))
+		}
+	}
+	return merged
+}
+
+func (u *run) refusals(pod *corev1.Pod) (reasons []string) {
+	args := staticpod.ArgsOf(pod)
+	if pod.Name == string(staticpod.Etcd) {
 		values := map[string]string{}
 		for _, arg := range args {
 			values[arg.Name] = arg.Value
 		}
-		return etcdOf(change.next).RefusesFlags(values)
+		return etcdOf(pod).RefusesFlags(values)
 	}
 	for _, arg := range args {
-		reasons = append(reasons, u.version.RefusesFlag(string(change.component), arg.Name, arg.Value)...)
+		reasons = append(reasons, u.version.RefusesFlag(pod.Name, arg.Name, arg.Value)...)
 	}
 	return reasons
 }

@@ -101,7 +101,7 @@ func (e edits) tell(n *cluster.Node, program string) {
 		n.Progress("%s keeps what patches or edits on this node have set: %s", program, strings.Join(e.kept, ", "))
 	}
 	if lost := slices.Concat(e.replaced, e.disputed); len(lost) > 0 {
-		n.Warn("%s gets the configured values in place of this node's own for: %s", program, strings.Join(lost, ", "))
+		n.Warn("%s loses what this node had set, and goes by the configuration, for: %s", program, strings.Join(lost, ", "))
 	}
 }
 

@@ -55,7 +55,12 @@ func readHistory(ctx context.Context, client kubernetes.Interface) (history, err
 }
 
 // retire adds a configuration that is about to be replaced to one of the lists.
-func (h *history) retire(ctx context.Context, client kubernetes.Interface, list *[]string, text []byte) (store.Changes, error) {
+func retire(ctx context.Context, client kubernetes.Interface, text []byte, pick func(*history) *[]string) (store.Changes, error) {
+	h, err := readHistory(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	list := pick(&h)
 	*list = slices.Insert(without(*list, string(text)), 0, string(text))
 	*list, h.Format = (*list)[:min(len(*list), historyLength)], historyFormat
 	data, err := json.MarshalIndent(h, "", "  ")

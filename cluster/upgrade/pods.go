@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeboot/kubeboot/cluster"
+	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/internal/yamldoc"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/release"
@@ -73,6 +74,7 @@ func (u *run) readControlPlane(ctx context.Context, n *cluster.Node) error {
 		if err != nil {
 			return err
 		}
+		pod = restart.Itself(pod)
 		change := &podChange{component: component, live: pod, next: pod}
 		if component != staticpod.Etcd {
 			change.running = versionOf(imageOf(pod))
@@ -179,6 +181,12 @@ func (u *run) planPod(b podBuilder, change *podChange) error {
 			b.n.Warn("etcd gets the tag %s, not %s: a patch or a digest pins its image", tag, b.etcdTag)
 			b.etcdTag = tag
 			continue
+		}
+		if trimmed := u.withoutRefused(change, merged, wanted, next); trimmed != merged {
+			merged = trimmed
+			if next, err = objectOf[corev1.Pod](merged); err != nil {
+				return err
+			}
 		}
 		if !equal(merged, live) {
 			change.next = next

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/kubeboot/kubeboot/cluster"
-	"github.com/kubeboot/kubeboot/etcd"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/preflight"
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -66,22 +65,23 @@ func (u *run) controlPlaneChecks(n *cluster.Node) []preflight.Check {
 		}},
 		{Name: "ServiceAccountTokens", Run: func(context.Context) error { return u.checkIssuers() }},
 	}
-	if u.pod(staticpod.Etcd) == nil {
-		return checks
-	}
-	withHealth := func(judge func(etcd.Health) error) func(context.Context) error {
-		return func(ctx context.Context) error {
-			health, err := u.etcdHealth(ctx, n)
-			if err != nil {
-				return err
-			}
-			return judge(health)
+	checks = append(checks, preflight.Check{Name: "EtcdVersion", Run: func(ctx context.Context) error {
+		health, err := u.etcdHealth(ctx, n)
+		if err != nil {
+			return preflight.Warn(fmt.Errorf("the members' versions are not known: %w", err))
 		}
+		return u.checkEtcdMembers(health)
+	}})
+	if u.pod(staticpod.Etcd) == nil {
+		return checks // an API server is ready only while its etcd works
 	}
-	return append(checks,
-		u.patiently("EtcdHealthy", withHealth(etcd.Health.Err)),
-		preflight.Check{Name: "EtcdVersion", Run: withHealth(u.checkEtcdMembers)},
-	)
+	return append(checks, u.patiently("EtcdHealthy", func(ctx context.Context) error {
+		health, err := u.etcdHealth(ctx, n)
+		if err != nil {
+			return err
+		}
+		return health.Err()
+	}))
 }
 
 // patiently returns a check that fails only if its condition does so for a while.
@@ -137,7 +137,7 @@ func (u *run) checkDisputes() error {
 	if add(kubelet.Service, u.kubelet.edits); len(lines) == 0 {
 		return nil
 	}
-	return fmt.Errorf("this node and the cluster's configuration give different values to\n%s\nto keep the node's, pass them as patches; to take the cluster's, ignore this check",
+	return fmt.Errorf("this node and the cluster's configuration differ in\n%s\nto keep the node's values, pass them as patches; to go by the configuration, ignore this check",
 		strings.Join(lines, "\n"))
 }
 

@@ -9,15 +9,17 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/kubeboot/kubeboot/certshare"
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cluster/upgrade"
 	"github.com/kubeboot/kubeboot/kubelet"
+	"github.com/kubeboot/kubeboot/rotation"
 	"github.com/kubeboot/kubeboot/staticpod"
 )
 
 func TestRefusalsLeaveTheNodeAsItIsAndShowInThePreview(t *testing.T) {
 	const impatient = "---\n{apiVersion: kubeadm.k8s.io/v1beta4, kind: UpgradeConfiguration, apply: {kubernetesVersion: v1.34.3}, timeouts: {controlPlaneComponentHealthCheck: 1ms}}"
-	server := manifests + "kube-apiserver.yaml"
+	manifest := manifests + "kube-apiserver.yaml"
 	for name, c := range map[string]struct {
 		spoil        func(*node)
 		config, want string
@@ -36,12 +38,18 @@ func TestRefusalsLeaveTheNodeAsItIsAndShowInThePreview(t *testing.T) {
 		"etcd's data elsewhere":          {config: clusterYAML(next, "etcd: {local: {extraArgs: [{name: data-dir, value: /empty}]}}"), want: "another data folder"},
 
 		"a removed flag of the kubelet": {func(n *node) { n.put("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--cloud-config=/c") }, to(next), "take it out of KUBELET_EXTRA_ARGS"},
-		"a second file for a pod":       {func(n *node) { n.put(server+".bak", n.text(server)) }, to(next), "kube-apiserver.yaml.bak"},
-		"an image that is pinned":       {func(n *node) { n.edit(server, ":"+old, ":"+old+"@sha256:00") }, to(next), "pins the image"},
-		"a field that would be lost":    {func(n *node) { n.edit(server, "hostNetwork:", "later: 1\n  hostNetwork:") }, to(next), "later"},
-		"a wrapped command":             {func(n *node) { n.edit(server, "- kube-apiserver\n", "- /wrapper\n    - kube-apiserver\n") }, to(next), "cannot be updated"},
+		"a second file for a pod":       {func(n *node) { n.put(manifest+".bak", n.text(manifest)) }, to(next), "kube-apiserver.yaml.bak"},
+		"an image that is pinned":       {func(n *node) { n.edit(manifest, ":"+old, ":"+old+"@sha256:00") }, to(next), "pins the image"},
+		"a field that would be lost":    {func(n *node) { n.edit(manifest, "hostNetwork:", "later: 1\n  hostNetwork:") }, to(next), "later"},
+		"a wrapped command":             {func(n *node) { n.edit(manifest, "- kube-apiserver\n", "- /wrapper\n    - kube-apiserver\n") }, to(next), "cannot be updated"},
 		"a sick etcd":                   {func(n *node) { n.w.etcdFault = errors.New("it has no leader") }, impatient, "no leader"},
 		"an API server that is down":    {func(n *node) { n.w.controlPlane().front.Close() }, impatient, "the API server on cp2"},
+		"a rotation under way": {func(n *node) {
+			old, key := rotation.AnchorOf(n.certificate("ca")), certshare.GenerateKey()
+			successor, signer, err := rotation.Successor(old, 0)
+			check(err)
+			must(rotation.Start(n.w.ctx, n.w.client, must(rotation.Begin(rotation.ClusterCA, old, successor, key)), rotation.Keys{Old: server().CA.Signer, New: signer}, key))
+		}, to(next), "finish or abandon it"},
 		"a control plane not Ready": {func(n *node) {
 			n.editNode(func(node *corev1.Node) { node.Status.Conditions = nil })
 		}, impatient, "cp1 is not Ready"},

@@ -60,6 +60,25 @@ func (t *tree) set(key string, child *tree) {
 	t.children[key] = child
 }
 
+// without returns a copy that lacks the setting at a path.
+func (t *tree) without(path ...string) *tree {
+	if len(path) == 0 {
+		return nil
+	}
+	if !t.isBranch() {
+		return t
+	}
+	rest := branch(t.shape)
+	for _, key := range t.keys {
+		child := t.children[key]
+		if key == path[0] {
+			child = child.without(path[1:]...)
+		}
+		rest.set(key, child)
+	}
+	return rest
+}
+
 // keysOf returns the keys of all the trees, in the order of the first to have each.
 func keysOf(trees ...*tree) (keys []string) {
 	for _, t := range slices.DeleteFunc(trees, func(t *tree) bool { return t == nil }) {

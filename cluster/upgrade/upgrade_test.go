@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -174,7 +176,7 @@ func TestAValueThatOnlyOneSideCanHaveChangedIsNotGuessedAt(t *testing.T) {
 	assert.ErrorContains(t, n.refused(t, n.follow("")), "kube-scheduler: --kube-api-qps\n")
 
 	result, _ := run(t, n.follow(upgradeYAML("node: {ignorePreflightErrors: [LocalEdits]}")))
-	assert.Contains(t, strings.Join(result.Warnings, "\n"), "in place of this node's own for: --kube-api-qps")
+	assert.Contains(t, strings.Join(result.Warnings, "\n"), "goes by the configuration, for: --kube-api-qps")
 	assert.Equal(t, []string{"3"}, n.flag(staticpod.Scheduler, "v"))
 
 	// From now on the node knows what its manifests were made from.
@@ -183,6 +185,44 @@ func TestAValueThatOnlyOneSideCanHaveChangedIsNotGuessedAt(t *testing.T) {
 	run(t, n.follow(""))
 	assert.Equal(t, []string{"80"}, n.flag(staticpod.Scheduler, "kube-api-qps"))
 	assert.Equal(t, []string{"9"}, n.flag(staticpod.Scheduler, "v"))
+}
+
+func TestAFlagThatWasTakenOutOfTheStoredConfiguration(t *testing.T) {
+	const external = "apiServer: {extraArgs: [{name: cloud-provider, value: external}]}"
+	w := newWorld(t, clusterYAML("v1.32.3", external))
+	n := w.controlPlane()
+	goes := func(config string) {
+		t.Helper()
+		dry, _ := run(t, n.apply(config).DryRun())
+		assert.Contains(t, dry.DryRun.String(), "-    - --cloud-provider=external")
+	}
+	must(kubeadmconfig.Upload(w.ctx, w.client, parse(clusterYAML("v1.32.3", "")).Cluster))
+	assert.ErrorContains(t, n.refused(t, n.apply(to(old))), "only this node has it, and --cloud-provider was removed")
+	goes(to(old, "ignorePreflightErrors: [LocalEdits]"))
+
+	for _, config := range []string{external, ""} {
+		must(upgrade.UploadConfig(w.ctx, w.client, parse(clusterYAML("v1.32.3", config)).Cluster))
+	}
+	goes(to(old))
+}
+
+func TestAKubeletThatDoesNotComeUpIsPutBack(t *testing.T) {
+	w := newWorld(t, clusterYAML(next, ""))
+	n := w.controlPlane()
+	working := n.text(kubelet.ConfigPath)
+	host := n.host()
+	host.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		if strings.HasSuffix(address, ":10248") && n.text(kubelet.ConfigPath) != working {
+			return nil, syscall.ECONNREFUSED
+		}
+		return n.dial(ctx, network, address)
+	}
+	_, err := must(upgrade.Apply(parse(kubeletYAML("maxPods: 1")+upgradeYAML("timeouts: {kubeletHealthCheck: 3s}")), host)).Run(t.Context())
+	failed, is := errors.AsType[*upgrade.ComponentError](err)
+	require.True(t, is, err)
+	assert.NoError(t, failed.NotRestored)
+	assert.Equal(t, working, n.text(kubelet.ConfigPath))
+	assert.NotContains(t, w.stored(kubelet.ConfigMapName, kubelet.ConfigMapKey), "maxPods")
 }
 
 func TestAComponentThatDoesNotComeUpIsPutBack(t *testing.T) {

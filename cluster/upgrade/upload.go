@@ -12,6 +12,7 @@ import (
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/pki"
+	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/upsert"
 )
@@ -23,22 +24,34 @@ func (u *run) uploadCluster(ctx context.Context, n *cluster.Node) error {
 		}
 		return err
 	}
-	// Each node knows its own version, so a change of that alone is not worth keeping.
-	moved, _ := u.stored.AtVersion(u.version)
-	before, beforeErr := moved.Marshal()
-	after, err := u.target.Marshal()
-	if err := errors.Join(beforeErr, err); err != nil {
-		return err
-	}
-	return callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (changes store.Changes, err error) {
-		if !bytes.Equal(before, after) {
-			if changes, err = u.history.retire(ctx, client, &u.history.Cluster, before); err != nil {
-				return changes, err
-			}
-		}
-		more, err := kubeadmconfig.Upload(ctx, client, u.target)
-		return append(changes, more...), err
+	return callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+		return UploadConfig(ctx, client, u.target)
 	})
+}
+
+// UploadConfig is [kubeadmconfig.Upload] for a live cluster. It also keeps the
+// configuration from before, so that [Node] can tell, even on a node that has
+// never been upgraded, what was changed here from what was edited there.
+func UploadConfig(ctx context.Context, client kubernetes.Interface, c *kubeadmconfig.ClusterConfiguration) (changes store.Changes, _ error) {
+	if _, err := kubeadmconfig.Objects(c); err != nil {
+		return nil, err
+	}
+	// What cannot be read is what an upload is there to mend.
+	if stored, err := kubeadmconfig.Download(ctx, client); err == nil {
+		// Each node knows its own version, so a change of that alone is not worth keeping.
+		version, _ := release.Parse(c.KubernetesVersion)
+		moved, _ := withDefaults(stored).AtVersion(version)
+		before, beforeErr := moved.Marshal()
+		after, err := withDefaults(c).Marshal()
+		if err = errors.Join(beforeErr, err); err == nil && !bytes.Equal(before, after) {
+			changes, err = retire(ctx, client, before, func(h *history) *[]string { return &h.Cluster })
+		}
+		if err != nil {
+			return changes, err
+		}
+	}
+	more, err := kubeadmconfig.Upload(ctx, client, c)
+	return append(changes, more...), err
 }
 
 // uploadKubelet leaves the stored text alone unless the caller gave another.
@@ -48,7 +61,7 @@ func (u *run) uploadKubelet(ctx context.Context, n *cluster.Node) error {
 		objects := k.shared.Objects()
 		if bytes.Equal(k.stored.Marshal(), k.shared.Marshal()) {
 			objects = onlyRBAC(objects)
-		} else if changes, err = u.history.retire(ctx, client, &u.history.Kubelet, k.stored.Marshal()); err != nil {
+		} else if changes, err = retire(ctx, client, k.stored.Marshal(), func(h *history) *[]string { return &h.Kubelet }); err != nil {
 			return changes, err
 		}
 		more, err := upsert.Objects(ctx, client, objects...)

@@ -127,8 +127,11 @@ func (u *run) checkEtcdMembers(health etcd.Health) error {
 	if len(low) == 0 {
 		return nil
 	}
-	return preflight.Warn(fmt.Errorf("etcd wants %s or later on every member before it moves to 3.%d, and %s; to get there first, set etcd.local.imageTag and apply that at the present version",
-		floor, floor.Minor+1, strings.Join(low, ", ")))
+	advice := fmt.Sprintf("etcd wants %s or later on every member before it moves to 3.%d, and %s", floor, floor.Minor+1, strings.Join(low, ", "))
+	if u.pod(staticpod.Etcd) != nil {
+		advice += "; to get there first, set etcd.local.imageTag and apply that at the present version"
+	}
+	return preflight.Warn(errors.New(advice))
 }
 
 // installedKubelet is zero if the node's kubelet does not say its version.

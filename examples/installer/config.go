@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/kubeboot/kubeboot/cluster/upgrade"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 )
 
@@ -42,7 +43,7 @@ func uploadConfig(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	changes, err := kubeadmconfig.Upload(cmd.Context(), client, cfg.Cluster)
+	changes, err := upgrade.UploadConfig(cmd.Context(), client, cfg.Cluster)
 	for _, change := range changes {
 		fmt.Fprintln(cmd.OutOrStdout(), "[config]", change)
 	}

@@ -71,7 +71,10 @@ func (f *flowFlags) run(cmd *cobra.Command, plan cluster.Plan) (*cluster.Result,
 	}
 	out := cmd.OutOrStdout()
 	result, err := plan.OnEvent(func(event cluster.Event) {
-		if event.Kind == cluster.Finished || event.Kind == cluster.Progress || event.Kind == cluster.Warning {
+		switch event.Kind {
+		case cluster.Progress:
+			fmt.Fprintln(out, event)
+		case cluster.Finished, cluster.Warning:
 			fmt.Fprintln(out, strings.Join(strings.Fields(event.String()), " "))
 		}
 	}).Run(cmd.Context())

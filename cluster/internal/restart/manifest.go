@@ -48,7 +48,7 @@ func (r *round) load(ctx context.Context, component staticpod.Component, pod *co
 	leftOver := err == nil && metav1.HasAnnotation(old.ObjectMeta, standInAnnotation)
 	switch {
 	case leftOver:
-		j.old = itself(old)
+		j.old = Itself(old)
 		j.oldData, err = staticpod.Marshal(j.old)
 	case err == nil:
 		j.old = old
@@ -61,7 +61,7 @@ func (r *round) load(ctx context.Context, component staticpod.Component, pod *co
 	}
 	j.pod, j.data = j.old, j.oldData
 	if pod != nil {
-		j.pod = itself(pod)
+		j.pod = Itself(pod)
 	}
 	if pod != nil || leftOver {
 		trial := store.NewOverlay(r.manifests())
@@ -78,8 +78,8 @@ func (r *round) load(ctx context.Context, component staticpod.Component, pod *co
 	return j, nil
 }
 
-// itself returns the pod that a stand-in stands for, or a copy of any other.
-func itself(pod *corev1.Pod) *corev1.Pod {
+// Itself returns the pod that a stand-in stands for, or a copy of any other.
+func Itself(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	delete(pod.Annotations, standInAnnotation)
 	return pod
