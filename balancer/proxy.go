@@ -2,8 +2,12 @@ package balancer
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net"
+	"os"
+	"runtime"
 	"time"
 )
 
@@ -12,8 +16,9 @@ const (
 	// too. It hides a death that no check has noticed yet.
 	headStart = 200 * time.Millisecond
 	// holdTime is how long a client is kept waiting when no server is usable.
-	holdTime   = 3 * time.Second
-	retryPause = 50 * time.Millisecond
+	holdTime     = 3 * time.Second
+	retryPause   = 50 * time.Millisecond
+	timeoutParts = 5
 )
 
 func (b *Balancer) accept(ctx context.Context, listener net.Listener) {
@@ -102,9 +107,24 @@ type dialError struct{ error }
 func (e dialError) Unwrap() error { return e.error }
 
 func (b *Balancer) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, b.opts.Timeout)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	// The time runs out in several pauses, each of which is longer by as much as
+	// this process waits for a core. One deadline would take a node that is
+	// overloaded for a server that is dead, and end all connections to it.
+	go func() {
+		for range timeoutParts {
+			if !pause(ctx, b.opts.Timeout/timeoutParts) {
+				return
+			}
+			runtime.Gosched() // a timer jumps the queue, and a socket does not
+		}
+		cancel(os.ErrDeadlineExceeded)
+	}()
 	conn, err := b.opts.Dial(ctx, network, address)
+	if err != nil && errors.Is(context.Cause(ctx), os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("dial %s %s: %w", network, address, os.ErrDeadlineExceeded)
+	}
 	if err != nil {
 		return nil, dialError{err}
 	}
