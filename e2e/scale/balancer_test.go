@@ -50,6 +50,11 @@ func BenchmarkBalancer(b *testing.B) {
 	direct := endpoint.MustParse(server.URL)
 	running := must(balancer.Start(b.Context(), balancer.Options{
 		Port: must(clustertest.FreePorts(1))[0], Local: direct,
+		OnChange: func(server balancer.Server) {
+			if server.State == balancer.Down {
+				b.Errorf("a healthy server loses its connections: %s", server)
+			}
+		},
 		Config: &rest.Config{TLSClientConfig: rest.TLSClientConfig{CAData: pki.EncodeCertificates(ca.Cert)}},
 	}))
 	defer running.Close()
