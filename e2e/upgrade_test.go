@@ -64,32 +64,46 @@ func upgradeImages(admin *lab.Node) string {
 	return admin.Kubectl("get", "-n", "kube-system", "deployment/coredns", "daemonset/kube-proxy", "-o", "jsonpath={..image}")
 }
 
-func TestUpgradesFromKubeadmsCluster(t *testing.T) {
-	installer := buildInstaller(t)
-	versions := lab.Versions()
-	l := lab.New(t, versions[0])
-	nodes := l.Up(1, 2)
-	first, worker := nodes[0], nodes[1]
-	const manifests, changed = "/etc/kubernetes/manifests/", "/var/lib/changed.yaml"
+const (
+	upgradeManifests = "/etc/kubernetes/manifests/"
+	upgradeConfig    = "/var/lib/changed.yaml"
+)
+
+// upgradeNodes boots nodes whose state is logged if the test fails.
+func upgradeNodes(t *testing.T, version string, numbers ...int) []*lab.Node {
+	t.Helper()
+	nodes := lab.New(t, version).Up(numbers...)
 	t.Cleanup(func() {
 		if t.Failed() {
 			(&liveCluster{nodes: nodes}).logState(t)
 		}
 	})
-	run := func(t *testing.T, node *lab.Node, args ...string) string {
+	return nodes
+}
+
+// upgradeWith returns a way to run the installer's upgrade, which must succeed.
+func upgradeWith(installer string) func(t *testing.T, node *lab.Node, args ...string) string {
+	return func(t *testing.T, node *lab.Node, args ...string) string {
 		t.Helper()
 		start := time.Now()
 		out := node.For(t).Run(append([]string{installer, "upgrade"}, args...)...)
 		t.Logf("%s on %s took %s:\n%s", args, node.Name, time.Since(start).Round(100*time.Millisecond), out)
 		return out
 	}
-	// reconfigure writes the stored configuration with one text in the place of another.
-	reconfigure := func(t *testing.T, old, next string) {
-		t.Helper()
-		stored := first.For(t).Run(installer, "config", "view")
-		require.Contains(t, stored, old)
-		first.For(t).Write(changed, strings.Replace(stored, old, next, 1))
-	}
+}
+
+// upgradeEdit writes the stored configuration to [upgradeConfig], with one text in the place of another.
+func upgradeEdit(t *testing.T, installer string, admin *lab.Node, old, next string) {
+	t.Helper()
+	stored := admin.Run(installer, "config", "view")
+	require.Contains(t, stored, old)
+	admin.Write(upgradeConfig, strings.Replace(stored, old, next, 1))
+}
+
+func TestUpgradesFromKubeadmsCluster(t *testing.T) {
+	installer, versions := buildInstaller(t), lab.Versions()
+	run, nodes := upgradeWith(installer), upgradeNodes(t, versions[0], 1, 2)
+	first, worker := nodes[0], nodes[1]
 
 	// The patches are given to kubeadm once, and never again.
 	first.Write("/var/lib/patches/kube-scheduler+json.yaml", `[{op: add, path: /spec/containers/0/command/-, value: --v=1}]`)
@@ -98,8 +112,7 @@ func TestUpgradesFromKubeadmsCluster(t *testing.T) {
 	first.Write("/var/lib/patches/corednsdeployment.yaml", `{spec: {template: {spec: {containers: [{name: coredns, resources: {limits: {memory: 222Mi}}}]}}}}`)
 	const dropped = "  - name: cloud-provider\n    value: external\n"
 	invite := initWith(t, kubeadm, first, setup{Version: versions[0], Init: "patches: {directory: /var/lib/patches}", Cluster: `featureGates: {EtcdLearnerMode: true}
-apiServer: {extraArgs: [{name: event-ttl, value: 2h}, {name: cloud-provider, value: external}]}
-scheduler: {extraArgs: [{name: kube-api-qps, value: "60"}]}`})
+apiServer: {extraArgs: [{name: event-ttl, value: 2h}, {name: cloud-provider, value: external}]}`})
 	worker.Run(invite.worker(kubeadm)...)
 	waitReady(first, nodes...)
 	first.Kubectl("create", "configmap", "kept", "--from-literal=a=b")
@@ -121,13 +134,13 @@ scheduler: {extraArgs: [{name: kube-api-qps, value: "60"}]}`})
 					assert.Contains(t, fails(t, first, installer, "upgrade", "plan", "v"+to), "--cloud-provider was removed in 1.33")
 					assert.Contains(t, fails(t, first, append([]string{installer, "upgrade"}, apply...)...), "apiServer.extraArgs")
 				})
-				reconfigure(t, dropped, "")
-				apply = append(apply, "--config", changed)
+				upgradeEdit(t, installer, first, dropped, "")
+				apply = append(apply, "--config", upgradeConfig)
 			case 34:
-				first.Write(changed, "{apiVersion: kubeadm.k8s.io/v1beta4, kind: UpgradeConfiguration, apply: {dryRun: true}}")
+				first.Write(upgradeConfig, "{apiVersion: kubeadm.k8s.io/v1beta4, kind: UpgradeConfiguration, apply: {dryRun: true}}")
 				assertChangesNothing(t, first, func() {
 					assert.Regexp(t, `etcd +3\.5\.\S+ +3\.6\.`, run(t, first, "plan"))
-					assert.Contains(t, run(t, first, "apply", "v"+to, "--config", changed), "This was a dry run")
+					assert.Contains(t, run(t, first, "apply", "v"+to, "--config", upgradeConfig), "This was a dry run")
 				})
 			}
 			run(t, first, apply...)
@@ -138,10 +151,10 @@ scheduler: {extraArgs: [{name: kube-api-qps, value: "60"}]}`})
 			images := release.Images{Version: release.MustParse(to)}
 			assert.Contains(t, first.Kubectl("get", "--raw", "/version"), to)
 			assert.Equal(t, images.CoreDNS()+" "+images.KubeProxy(), upgradeImages(first))
-			assert.Contains(t, first.Read(manifests+"etcd.yaml"), images.Etcd())
-			assert.Contains(t, first.Read(manifests+"etcd.yaml"), "memory: 123Mi")
-			assert.Contains(t, first.Read(manifests+"kube-apiserver.yaml"), "--event-ttl=2h")
-			assert.Equal(t, 1, strings.Count(first.Read(manifests+"kube-scheduler.yaml"), "--v=1"))
+			assert.Contains(t, first.Read(upgradeManifests+"etcd.yaml"), images.Etcd())
+			assert.Contains(t, first.Read(upgradeManifests+"etcd.yaml"), "memory: 123Mi")
+			assert.Contains(t, first.Read(upgradeManifests+"kube-apiserver.yaml"), "--event-ttl=2h")
+			assert.Equal(t, 1, strings.Count(first.Read(upgradeManifests+"kube-scheduler.yaml"), "--v=1"))
 			assert.Contains(t, first.Read("/var/lib/kubelet/config.yaml"), "maxPods: 77")
 			assert.Regexp(t, `(?s)ttl 31.*replicas: 1\n.*memory: 222Mi`, first.Kubectl("get", "-n", "kube-system", "configmap/coredns", "deployment/coredns", "-o", "yaml"))
 		}))
@@ -151,19 +164,6 @@ scheduler: {extraArgs: [{name: kube-api-qps, value: "60"}]}`})
 	assert.NotContains(t, worker.Read("/var/lib/kubelet/kubeadm-flags.env"), "container-runtime-endpoint")
 	assert.Equal(t, "600 600 600", strings.Join(strings.Fields(first.Shell("stat -c %a "+upgrade.BackupDir+"/*/etcd.db")), " "))
 
-	t.Run("a changed configuration restarts only what changed", func(t *testing.T) {
-		first, worker := first.For(t), worker.For(t)
-		reconfigure(t, `value: "60"`, `value: "70"`)
-		assert.Equal(t, []string{"kube-scheduler"}, upgradeRestarts(first, func() { run(t, first, "apply", "-y", "--config", changed) }))
-		assert.Contains(t, first.Read(manifests+"kube-scheduler.yaml"), "--kube-api-qps=70")
-
-		first.Write(changed, "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, podsPerCore: 40}")
-		assert.Equal(t, []string{"kubelet"}, upgradeRestarts(first, func() { run(t, first, "apply", "-y", "--config", changed) }))
-		assert.Equal(t, []string{"kubelet"}, upgradeRestarts(worker, func() { run(t, worker, "node") }))
-		assert.Regexp(t, `(?s)maxPods: 77.*podsPerCore: 40`, first.Read("/var/lib/kubelet/config.yaml"))
-		assert.Contains(t, worker.Read("/var/lib/kubelet/config.yaml"), "podsPerCore: 40")
-	})
-
 	t.Run("the cluster is still kubeadm's", func(t *testing.T) {
 		first := first.For(t)
 		first.Eventually("kube-apiserver", kubeadm, "upgrade", "plan", "v1.34.4", "--ignore-preflight-errors=CreateJob,SystemVerification")
@@ -172,15 +172,44 @@ scheduler: {extraArgs: [{name: kube-api-qps, value: "60"}]}`})
 	})
 }
 
+func TestAChangedConfigurationRestartsOnlyWhatChanged(t *testing.T) {
+	installer := buildInstaller(t)
+	run, nodes := upgradeWith(installer), upgradeNodes(t, "", 1, 2)
+	first, worker := nodes[0], nodes[1]
+	first.Write("/var/lib/patches/kubeletconfiguration.yaml", `{maxPods: 77}`)
+	invite := initWith(t, kubeadm, first, setup{Init: "patches: {directory: /var/lib/patches}", Cluster: `scheduler: {extraArgs: [{name: kube-api-qps, value: "60"}]}`})
+	worker.Run(invite.worker(kubeadm)...)
+	waitReady(first, nodes...)
+	apply := func() { run(t, first, "apply", "-y", "--config", upgradeConfig) }
+	assertChangesNothing(t, first, func() { assert.Contains(t, run(t, first, "plan", "v"+lab.DefaultVersion), "no changes") })
+
+	upgradeEdit(t, installer, first, `value: "60"`, `value: "70"`)
+	assert.Equal(t, []string{"kube-scheduler"}, upgradeRestarts(first, apply))
+	assert.Contains(t, first.Read(upgradeManifests+"kube-scheduler.yaml"), "--kube-api-qps=70")
+
+	upgradeEdit(t, installer, first, "apiServer: {}", "apiServer: {certSANs: [api.example]}")
+	assert.Empty(t, upgradeRestarts(first, apply))
+	first.Eventually("gitVersion", lab.Kubectl("get", "--raw", "/version", "--tls-server-name=api.example")...)
+
+	first.Write(upgradeConfig, "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, podsPerCore: 40}")
+	assert.Equal(t, []string{"kubelet"}, upgradeRestarts(first, apply))
+	assert.Equal(t, []string{"kubelet"}, upgradeRestarts(worker, func() { run(t, worker, "node") }))
+	assert.Regexp(t, `(?s)maxPods: 77.*podsPerCore: 40`, first.Read("/var/lib/kubelet/config.yaml"))
+	assert.Contains(t, worker.Read("/var/lib/kubelet/config.yaml"), "podsPerCore: 40")
+
+	// A kubelet that refuses its configuration gets the last one back.
+	working := first.Read("/var/lib/kubelet/config.yaml")
+	first.Write(upgradeConfig, "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, imageGCLowThresholdPercent: 150}")
+	out := fails(t, first, installer, "upgrade", "apply", "-y", "--config", upgradeConfig)
+	t.Log(out)
+	assert.Regexp(t, `(?s)kubelet did not come up.*imageGCLowThresholdPercent.*It runs again`, out)
+	assert.Equal(t, working, first.Read("/var/lib/kubelet/config.yaml"))
+}
+
 func TestAnUpgradeWithABrokenFlagRollsBack(t *testing.T) {
 	installer := buildInstaller(t)
 	const from, to, manifest = "1.33.4", "1.34.3", "/etc/kubernetes/manifests/kube-apiserver.yaml"
-	node := lab.New(t, from).Up(1)[0]
-	t.Cleanup(func() {
-		if t.Failed() {
-			(&liveCluster{nodes: []*lab.Node{node}}).logState(t)
-		}
-	})
+	node := upgradeNodes(t, from, 1)[0]
 	initWith(t, installer, node, setup{Version: from})
 	node.Install(to)
 	waitReady(node, node)

@@ -115,8 +115,13 @@ func (u *run) checkHealth(ctx context.Context, n *cluster.Node) error {
 		if u.journal.UnderWay && change.changes() && (change.component == staticpod.ControllerManager || change.component == staticpod.Scheduler) {
 			continue
 		}
+		pod := change.live.DeepCopy()
+		if change.component == staticpod.Scheduler {
+			// It turns ready up to a minute after its API server is back, so alive is enough.
+			containerOf(&pod.Spec, pod.Name).ReadinessProbe = nil
+		}
 		look, cancel := context.WithTimeout(ctx, askTimeout)
-		if probeErr := wait.ComponentReady(change.live, wait.Options{Dial: n.Host.Dial})(look); probeErr != nil && !errors.Is(probeErr, wait.ErrNoProbe) {
+		if probeErr := wait.ComponentReady(pod, wait.Options{Dial: n.Host.Dial})(look); probeErr != nil && !errors.Is(probeErr, wait.ErrNoProbe) {
 			err = errors.Join(err, fmt.Errorf("%s on this node: %w", change.component, probeErr))
 		}
 		cancel()
