@@ -147,7 +147,7 @@ func rotationKills(root string) []string {
 func TestRotateALiveCluster(t *testing.T) {
 	c := startLiveCluster(t, "")
 	for _, root := range []string{"front-proxy-ca", "ca", "sa", "etcd-ca"} {
-		ok := t.Run(root, func(t *testing.T) {
+		t.Run(root, func(t *testing.T) {
 			first, watch := c.nodes[0].For(t), c.watch(t)
 			before := rotationProbe(t, first, root)
 			require.True(t, before(first))
@@ -162,7 +162,6 @@ func TestRotateALiveCluster(t *testing.T) {
 			}
 			assertRotationLeftNothing(t, c.nodes...)
 		})
-		require.True(t, ok)
 	}
 	t.Run("kubeadm", func(t *testing.T) {
 		first, joiner := c.nodes[0].For(t), c.lab.Up(5)[0].For(t)

@@ -78,13 +78,12 @@ func pick(states []State, root Root) State {
 }
 
 // List returns the latest rotation of each root that has had one. At most one
-// is under way. The client may be a node's.
+// is under way. A node's client is Forbidden until the first has begun.
 func List(ctx context.Context, client kubernetes.Interface) ([]State, error) {
 	configMap, err := retry.Value(ctx, func(ctx context.Context) (*corev1.ConfigMap, error) {
 		return client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Get(ctx, ConfigMapName, metav1.GetOptions{})
 	})
-	// Nodes get the right to read it with the first rotation.
-	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
 	if err != nil {
@@ -130,6 +129,9 @@ func Start(ctx context.Context, client kubernetes.Interface, s State, keys Keys,
 		}
 		if err := CheckIdle(states...); err != nil {
 			return err
+		}
+		if last := pick(states, s.Root); last.BeganWith(key) {
+			return fmt.Errorf("%w, or was, with this certificate key: %s", ErrUnderWay, last)
 		}
 		return encode(live, s)
 	})

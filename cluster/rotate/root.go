@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubeboot/kubeboot/certshare"
@@ -123,11 +124,18 @@ func (r rotator) step(run func(context.Context, *visit) error) func(context.Cont
 		if err := v.connect(ctx); err != nil {
 			return err
 		}
-		if v.state, err = rotation.Read(ctx, v.client, r.root); err != nil {
+		v.state, err = rotation.Read(ctx, v.client, r.root)
+		if apierrors.IsForbidden(err) && !n.Config.IsControlPlane() {
+			return r.waitingToBegin() // nodes get the right with the first rotation
+		} else if err != nil {
 			return err
 		}
 		return run(ctx, v)
 	}
+}
+
+func (r rotator) waitingToBegin() error {
+	return &cluster.WaitingError{Reason: "to begin the rotation of " + string(r.root)}
 }
 
 func (r rotator) during(stage rotation.Stage, run func(context.Context, *visit) error) func(context.Context, *cluster.Node) error {

@@ -75,7 +75,7 @@ func (r rotator) start(ctx context.Context, v *visit) error {
 		return err
 	}
 	if !v.Config.IsControlPlane() {
-		return &cluster.WaitingError{Reason: "to begin the rotation of " + string(r.root)}
+		return r.waitingToBegin()
 	}
 	if err := checkLayout(ctx, v.Node, r.root); err != nil {
 		return err

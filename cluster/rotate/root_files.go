@@ -71,6 +71,9 @@ func (v *visit) draft(ctx context.Context, key certshare.Key) (*draft, error) {
 	if v.state.Root != rotation.ClusterCA {
 		return d, nil
 	}
+	if err := d.followKubelet(ctx); err != nil {
+		return nil, err
+	}
 	return d, d.kubeconfigs(ctx)
 }
 

@@ -18,8 +18,32 @@ import (
 	"github.com/kubeboot/kubeboot/store"
 )
 
-// approvalTimeout is time enough for an approver that is running. A person takes longer.
-const approvalTimeout = 10 * time.Second
+const (
+	// approvalTimeout is time enough for an approver that is running. A person takes longer.
+	approvalTimeout = 10 * time.Second
+	callTimeout     = 5 * time.Second
+)
+
+// followKubelet makes kubelet.conf name the certificate that a rotating kubelet
+// prefers to it, so that the one that is reissued is the one in use.
+func (d *draft) followKubelet(ctx context.Context) error {
+	settings, err := kubelet.ReadSettings(ctx, d.files)
+	if err != nil || !settings.RotateCertificates || d.state.Stage != rotation.Reissue {
+		return err
+	}
+	_, err = kubelet.UseRotatingCertificate(ctx, d.files, settings.CertDir)
+	return err
+}
+
+// callKubelet has the API server notice its new certificate for kubelets. It
+// does so in the middle of a call, which fails, and that should not be a user's.
+func (v *visit) callKubelet(ctx context.Context) {
+	if v.Config.IsControlPlane() && v.state.Root == rotation.ClusterCA && v.state.Stage == rotation.Reissue {
+		_ = v.Wait(ctx, callTimeout, func(ctx context.Context) error {
+			return v.client.CoreV1().RESTClient().Get().Resource("nodes").Name(v.name()).SubResource("proxy").Suffix("healthz").Do(ctx).Error()
+		})
+	}
+}
 
 // checkIssued refuses an answer from a controller manager that still has the other key.
 func (d *draft) checkIssued(credential *kubelet.Credential, usage pki.Usage) error {

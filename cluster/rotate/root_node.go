@@ -123,6 +123,7 @@ func (r rotator) onNode(ctx context.Context, v *visit) error {
 	if err := v.awaitReload(ctx); err != nil {
 		return err
 	}
+	v.callKubelet(ctx)
 	if s.Dropped() {
 		if err := forgetKeys(ctx, v.Node, s); err != nil {
 			return err

@@ -79,6 +79,9 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 	servingFile := kubelet.DefaultCertDir + "/" + kubelet.CurrentServingCertificate
 	served := must(oldCA.Issue(pki.Request{CommonName: "system:node:worker", Groups: []string{token.NodesGroup}, Names: []string{"worker"}, Usage: pki.ServerAuth, KeyType: pki.ECDSAP256}))
 	worker.put(servingFile, must((&kubelet.Credential{Pair: *served}).PEM()))
+	// Its kubelet.conf embeds a certificate, and the kubelet has moved on to a file.
+	clientFile := kubelet.DefaultCertDir + "/" + kubelet.CurrentCertificate
+	worker.put(clientFile, must((&kubelet.Credential{Pair: *must(kubelet.IssueCertificate(oldCA, "worker", nil, pki.RenewOptions{}))}).PEM()))
 	w.startPods()
 	var opts rotate.Options
 	var joiner kubernetes.Interface
@@ -162,7 +165,9 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 		require.Len(t, decisions, 1)
 		require.NoError(t, decisions[0].Err)
 		worker.waitsFor(t, root, opts, "node")
-		assert.NoError(t, must(pki.ParseCertificates(must(worker.Read(ctx, servingFile))))[0].CheckSignatureFrom(w.state(root).New.Certificate()))
+		for _, file := range []string{servingFile, clientFile} {
+			assert.NoError(t, must(pki.ParseCertificates(must(worker.Read(ctx, file))))[0].CheckSignatureFrom(w.state(root).New.Certificate()))
+		}
 	})
 
 	step("the old CA is refused, and all is as kubeadm has it", func(t *testing.T) {
