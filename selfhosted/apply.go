@@ -30,8 +30,14 @@ func Merge(live, want upsert.Object) (changed bool, err error) {
 		return false, fmt.Errorf("%s %s: %w", reflect.TypeOf(want).Elem().Name(), want.GetName(), ErrNotOurs)
 	}
 	before := live.DeepCopyObject()
-	// Laying one template over another would keep what has been taken away.
-	if have, ok := live.(*appsv1.Deployment); ok {
+	switch have := live.(type) {
+	case *corev1.PersistentVolumeClaim:
+		// A claim cannot shrink, and somebody may have grown it by hand.
+		if next := want.(*corev1.PersistentVolumeClaim).DeepCopy(); have.Spec.Resources.Requests.Storage().Cmp(*next.Spec.Resources.Requests.Storage()) > 0 {
+			next.Spec.Resources.Requests, want = nil, next
+		}
+	case *appsv1.Deployment:
+		// Laying one template over another would keep what has been taken away.
 		if next := want.(*appsv1.Deployment).Spec.Template; have.Spec.Template.Annotations[ChecksumAnnotation] != next.Annotations[ChecksumAnnotation] {
 			have.Spec.Template = *next.DeepCopy()
 		}

@@ -64,7 +64,7 @@ type Options struct {
 	Replicas int32
 
 	// StorageClass and StorageSize describe etcd's claim. The defaults are the
-	// cluster's default class and 8 GiB.
+	// cluster's default class and 8 GiB. A claim that is larger stays so.
 	StorageClass string
 	StorageSize  resource.Quantity
 

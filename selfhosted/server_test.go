@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -88,6 +89,9 @@ func testEnsure(t *testing.T, host *clustertest.Cluster) {
 		"Deployment tenants/blue-kube-controller-manager", "wait", "Deployment tenants/blue-kube-scheduler", "wait",
 	}, settle())
 	assert.Empty(t, settle(), "the server's defaults are no difference")
+
+	opts.StorageSize = resource.MustParse("1Gi")
+	assert.Empty(t, settle(), "a claim that is larger stays so")
 
 	const name = "blue-kube-scheduler"
 	edit := func(change func(*corev1.PodTemplateSpec)) {

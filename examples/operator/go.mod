@@ -88,4 +88,5 @@ require (
 	sigs.k8s.io/structured-merge-diff/v4 v4.6.0 // indirect
 )
 
+// The example follows the library beside it. A copy of it needs no replace line.
 replace github.com/kubeboot/kubeboot => ../..

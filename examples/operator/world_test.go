@@ -166,7 +166,7 @@ func (w *world) startOperator(t testing.TB) operator {
 	})
 	manager, r, err := setUp(config, namespace, w.now)
 	require.NoError(t, err)
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(context.WithoutCancel(t.Context()))
 	ended := make(chan error)
 	go func() { ended <- manager.Start(ctx) }()
 	stop := sync.OnceFunc(func() {

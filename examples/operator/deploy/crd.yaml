@@ -49,6 +49,8 @@ spec:
               storageClass:
                 description: The class of etcd's volume, if not the cluster's default.
                 type: string
+                x-kubernetes-validations:
+                - {rule: self == oldSelf, message: a volume cannot change its class}
               kubeadm:
                 description: kubeadm's configuration file, for all other settings. The version and the endpoint above replace its own.
                 type: string
