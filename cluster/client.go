@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"net"
 	"net/http"
 	"net/url"
 
@@ -11,6 +12,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/connrotation"
 
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/kubeconfig"
@@ -23,22 +25,29 @@ func direct(*http.Request) (*url.URL, error) { return nil, nil }
 type closingClient struct {
 	kubernetes.Interface
 	transport http.RoundTripper
+	dialled   *connrotation.Dialer
 }
 
 func (c closingClient) Close() error {
 	utilnet.CloseIdleConnectionsFor(c.transport)
+	c.dialled.CloseAll() // one whose request was just cancelled is not idle yet
 	return nil
 }
 
 func connectAPI(config *rest.Config) (kubernetes.Interface, error) {
 	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeProtobuf
+	if config.Dial == nil {
+		config.Dial = new(net.Dialer).DialContext
+	}
+	dialled := connrotation.NewDialer(config.Dial)
+	config.Dial = dialled.DialContext
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
 	}
 	client, err := kubernetes.NewForConfigAndClient(config, httpClient)
-	return closingClient{client, httpClient.Transport}, err
+	return closingClient{client, httpClient.Transport, dialled}, err
 }
 
 // Client returns the node's own client. On a control plane it is an

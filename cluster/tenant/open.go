@@ -148,7 +148,8 @@ func (t *Tenant) connect(ctx context.Context, credentials store.Store) (_ kubern
 	if err != nil {
 		return nil, nil, err
 	}
-	transport := &http.Transport{DialContext: t.Dial, ForceAttemptHTTP2: true}
+	// HTTP/1.1, which leaves no connection open after a cancelled request.
+	transport := &http.Transport{DialContext: t.Dial, MaxIdleConnsPerHost: 16}
 	if transport.TLSClientConfig, err = rest.TLSConfigFor(config); err != nil {
 		return nil, nil, err
 	}
