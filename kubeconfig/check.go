@@ -42,18 +42,9 @@ func (c *Config) checkTrust(ca *pki.CA) error {
 }
 
 func (c *Config) checkCertificate(ca *pki.CA, want pki.Request) error {
-	certs, err := c.Certificates()
+	pair, err := c.Pair()
 	if err != nil {
 		return err
 	}
-	key, err := c.content(c.keyField())
-	if err != nil {
-		return err
-	}
-	if err := pki.CheckKey(key, certs[0]); errors.Is(err, pki.ErrInvalid) {
-		return invalidKey(err)
-	} else if err != nil {
-		return err
-	}
-	return ca.Check(&pki.Pair{Cert: certs[0], Chain: certs[1:]}, want)
+	return ca.Check(pair, want)
 }

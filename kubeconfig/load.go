@@ -177,9 +177,7 @@ func (c *Config) Key() (crypto.Signer, error) {
 	}
 	key, err := pki.ParseKey(data)
 	if err != nil {
-		return nil, invalidKey(err)
+		return nil, fmt.Errorf("%w: client-key: %w", ErrInvalid, err)
 	}
 	return key, nil
 }
-
-func invalidKey(err error) error { return fmt.Errorf("%w: client-key: %w", ErrInvalid, err) }

@@ -20,10 +20,8 @@ import (
 // [ErrUntrusted] or [ErrDrifted].
 func (ca *CA) Check(pair *Pair, want Request) error {
 	cert, now := pair.Cert, readClock(want.Now)
-	if pair.Key != nil {
-		if err := checkOwns(pair.Key, cert); err != nil {
-			return err
-		}
+	if pair.Key != nil && !owns(pair.Key, cert.PublicKey) {
+		return errorf(ErrKeyMismatch, "the certificate did not match its key")
 	}
 	if err := checkDates("the certificate", cert, now); err != nil {
 		return err

@@ -21,7 +21,7 @@ type leafState struct {
 
 func (l *leafState) read(ctx context.Context, s store.Store) error {
 	l.pairState = newPairState(s, l.Name, CertFile(l.Name), store.Public, l.Request.KeyType)
-	l.newKey, l.parseKey = l.Request.Key, parseLeafKey
+	l.newKey = l.Request.Key
 	if err := l.readCert(ctx); err != nil {
 		return err
 	}

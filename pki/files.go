@@ -192,7 +192,6 @@ func (f *file) keep(ctx context.Context) (store.Changes, error) {
 type pairState struct {
 	public, private file
 	key             crypto.Signer
-	parseKey        func([]byte) (crypto.Signer, error)
 	// A new key is newKey if that is set, and else generated.
 	newKey  crypto.Signer
 	keyType KeyType
@@ -200,17 +199,16 @@ type pairState struct {
 
 func newPairState(s store.Store, name, publicFile string, publicMode fs.FileMode, keyType KeyType) pairState {
 	return pairState{
-		public:   file{store: s, name: publicFile, mode: publicMode},
-		private:  file{store: s, name: KeyFile(name), mode: store.Private},
-		keyType:  keyType,
-		parseKey: ParseKey,
+		public:  file{store: s, name: publicFile, mode: publicMode},
+		private: file{store: s, name: KeyFile(name), mode: store.Private},
+		keyType: keyType,
 	}
 }
 
 // readKey is called after the public file is read. Writers go the other way
 // round, so a pair that is being made never looks like one without a key.
 func (p *pairState) readKey(ctx context.Context) (err error) {
-	if p.key, err = load(ctx, &p.private, p.parseKey); errors.Is(err, ErrInvalid) {
+	if p.key, err = load(ctx, &p.private, ParseKey); errors.Is(err, ErrInvalid) {
 		return fmt.Errorf("%w; a key is never replaced, so restore or remove it", err)
 	}
 	return err

@@ -68,11 +68,9 @@ func signer(key any, err error) (crypto.Signer, error) {
 
 // ParseKey reads one RSA or ECDSA private key from PEM, in PKCS#1, PKCS#8 or
 // SEC 1 form. Text, certificates and EC parameters around it are passed over.
-func ParseKey(data []byte) (crypto.Signer, error) { return parseKey(data, x509.ParsePKCS1PrivateKey) }
-
-func parseKey(data []byte, parsePKCS1 func([]byte) (*rsa.PrivateKey, error)) (crypto.Signer, error) {
+func ParseKey(data []byte) (crypto.Signer, error) {
 	return parseBlock(data, "private key", map[string]func([]byte) (crypto.Signer, error){
-		"RSA PRIVATE KEY": func(der []byte) (crypto.Signer, error) { return signer(parsePKCS1(der)) },
+		"RSA PRIVATE KEY": func(der []byte) (crypto.Signer, error) { return signer(x509.ParsePKCS1PrivateKey(der)) },
 		"EC PRIVATE KEY":  func(der []byte) (crypto.Signer, error) { return signer(x509.ParseECPrivateKey(der)) },
 		"PRIVATE KEY":     func(der []byte) (crypto.Signer, error) { return signer(x509.ParsePKCS8PrivateKey(der)) },
 	})
