@@ -176,6 +176,12 @@ func (ca *CA) intermediates() []*x509.Certificate {
 	return chain
 }
 
+// end returns the latest time at which a certificate of this CA can end.
+func (ca *CA) end() time.Time {
+	byEnd := func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }
+	return slices.MinFunc(append(ca.intermediates(), ca.Cert), byEnd).NotAfter
+}
+
 // signLeaf signs a template for the lifetime that req asks for.
 func (ca *CA) signLeaf(template *x509.Certificate, public crypto.PublicKey, req Request) (*x509.Certificate, error) {
 	now := readClock(req.Now)

@@ -63,6 +63,22 @@ func (ca *CA) Sign(csr *x509.CertificateRequest, req Request) (*x509.Certificate
 	return ca.signLeaf(template, csr.PublicKey, req)
 }
 
+// RenewalCSR returns the PEM request with which an external CA does what
+// [CA.Reissue] does. It needs old.Key.
+func RenewalCSR(old *Pair) ([]byte, error) {
+	cert := old.Cert
+	if old.Key == nil {
+		return nil, errorf(ErrInvalid, "a CSR for %q needs its key", cert.Subject.CommonName)
+	}
+	der, err := x509.CreateCertificateRequest(rand.Reader, &x509.CertificateRequest{
+		RawSubject: cert.RawSubject, DNSNames: cert.DNSNames, IPAddresses: cert.IPAddresses, URIs: cert.URIs, EmailAddresses: cert.EmailAddresses,
+	}, old.Key)
+	if err != nil {
+		return nil, fmt.Errorf("sign the CSR for %q: %w", cert.Subject.CommonName, err)
+	}
+	return encodeBlock(labelCSR, der), nil
+}
+
 func csrNames(csr *x509.CertificateRequest) []string {
 	return Names(&x509.Certificate{DNSNames: csr.DNSNames, IPAddresses: csr.IPAddresses})
 }

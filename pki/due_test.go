@@ -1,6 +1,7 @@
 package pki_test
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -31,6 +32,10 @@ func TestRenewingWithoutEndIsRefused(t *testing.T) {
 	for _, before := range []time.Duration{-time.Hour, 10 * time.Hour, 11 * time.Hour} {
 		_, err := pki.ClusterSet(renewing(before, 0))
 		assert.ErrorIs(t, err, pki.ErrInvalid)
+
+		ca := newCA("ca", nil)
+		_, err = ca.Reissue(must(ca.Issue(client("a"))), pki.RenewOptions{Validity: 10 * time.Hour, Before: before})
+		assert.ErrorIs(t, err, pki.ErrInvalid)
 	}
 }
 
@@ -43,12 +48,14 @@ func TestAnExternalCAsLeavesAreDueAtTheirEnd(t *testing.T) {
 	assert.Equal(t, cert(t, s, pki.APIServer).NotAfter, changes.Due())
 }
 
-func TestACAInASignerIsSavedAndLoadedWithoutItsKey(t *testing.T) {
-	s, signer := new(store.Memory), sealed{newKey()}
-	saved := must(must(pki.NewCA(pki.CAOptions{Signer: signer})).Save(t.Context(), s, pki.ClusterCA))
-	assert.Equal(t, "ca.crt created", saved.String())
-	set := clusterSet().WithSigner(pki.ClusterCA, signer)
-	assert.False(t, must(set.LoadCA(t.Context(), s, pki.ClusterCA)).External())
-	_, err := set.LoadCA(t.Context(), s, pki.APIServer)
-	assert.ErrorIs(t, err, pki.ErrInvalid)
+func TestACertificateWithAChainFollowsANewCA(t *testing.T) {
+	old, next := newCA("intermediate", newCA("root", nil)), newCA("next", nil)
+	pair := must(old.Issue(client("a")))
+	require.NotEmpty(t, pair.Chain)
+	assert.Empty(t, (&pki.CA{Cert: old.Cert, Others: slices.Concat(old.Others, next.Bundle()), Signer: old.Signer}).Due(pair, pki.RenewOptions{}))
+
+	both := &pki.CA{Cert: next.Cert, Others: old.Bundle(), Signer: next.Signer}
+	assert.Contains(t, both.Due(pair, pki.RenewOptions{}), "no longer signs")
+	assert.Empty(t, both.Due(must(both.Reissue(pair, pki.RenewOptions{})), pki.RenewOptions{}))
+	assert.Empty(t, both.Due(must(newCA("below", next).Issue(client("a"))), pki.RenewOptions{}))
 }

@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"context"
 	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rsa"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -37,6 +40,9 @@ func LoadCA(ctx context.Context, s store.Store, name string) (*CA, error) {
 // LoadCA reads one of the set's CAs from a store, with the signer that
 // [Set.WithSigner] gave it, if any.
 func (s Set) LoadCA(ctx context.Context, from store.Store, name string) (*CA, error) {
+	if s.err != nil {
+		return nil, s.err
+	}
 	at := slices.IndexFunc(s.CAs, func(ca Authority) bool { return ca.Name == name })
 	if at < 0 {
 		return nil, errorf(ErrInvalid, "%q is not a CA of the certificate set: choose from %q", name, s.Names()[:len(s.CAs)])
@@ -104,7 +110,9 @@ func (ca *CA) Save(ctx context.Context, s store.Store, name string) (store.Chang
 		changes = append(changes, change)
 		return nil
 	}
-	if _, notInMemory := signer(ca.Signer, nil); notInMemory == nil {
+	switch ca.Signer.(type) {
+	// An Ed25519 key cannot be encoded, and to pass over it would lose it.
+	case *rsa.PrivateKey, *ecdsa.PrivateKey, ed25519.PrivateKey:
 		key, err := EncodeKey(ca.Signer)
 		if err != nil {
 			return nil, err

@@ -35,6 +35,24 @@ func (t KeyType) Check() error {
 	return errorf(ErrInvalid, "unknown key type %.40q: use %s, %s, %s, %s or %s", string(t), RSA2048, RSA3072, RSA4096, ECDSAP256, ECDSAP384)
 }
 
+// KeyTypeLike returns the type of a key or else the nearest that is no weaker, as far as there is one.
+func KeyTypeLike(public crypto.PublicKey) KeyType {
+	switch key := public.(type) {
+	case *ecdsa.PublicKey:
+		if key.Params().BitSize > 256 {
+			return ECDSAP384
+		}
+		return ECDSAP256
+	case *rsa.PublicKey:
+		if bits := key.N.BitLen(); bits > 3072 {
+			return RSA4096
+		} else if bits > 2048 {
+			return RSA3072
+		}
+	}
+	return RSA2048
+}
+
 // GenerateKey makes a private key.
 func GenerateKey(t KeyType) (crypto.Signer, error) {
 	switch t.orDefault() {

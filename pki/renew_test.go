@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/url"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -148,6 +149,36 @@ func TestRenewAfterAKill(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotEqual(t, old.RawSubjectPublicKeyInfo, pair.Cert.RawSubjectPublicKeyInfo)
 	assert.Len(t, pair.Cert.RawSubjectPublicKeyInfo, len(old.RawSubjectPublicKeyInfo), "the key is of the same type")
+}
+
+// interrupted cancels its caller at the first write. If it hangs, no write ends by itself.
+type interrupted struct {
+	store.Store
+	cancel func()
+	hangs  bool
+}
+
+func (s interrupted) Write(ctx context.Context, name string, data []byte, mode fs.FileMode) error {
+	if s.cancel(); s.hangs {
+		<-ctx.Done()
+	}
+	return s.Store.Write(ctx, name, data, mode)
+}
+
+func TestAnInterruptedRenewalEndsSoonWithAWholePair(t *testing.T) {
+	for _, hangs := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			ca, start := renewCA(t, 0), time.Now()
+			s, _ := renewStore(t, ca)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			_, err := pki.Renew(ctx, interrupted{s, cancel, hangs}, ca, "leaf", pki.RenewOptions{Force: true, NewKey: true})
+			assert.Equal(t, hangs, errors.Is(err, context.Canceled), "%v", err)
+			assert.Less(t, time.Since(start), time.Second)
+			_, err = pki.LoadPair(t.Context(), s, "leaf")
+			assert.NoError(t, err)
+		})
+	}
 }
 
 func TestRenewRefuses(t *testing.T) {

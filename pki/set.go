@@ -83,8 +83,12 @@ func (s Set) Without(names ...string) Set {
 }
 
 // WithSigner returns the set with the named CA's key held by signer, such as
-// one in hardware or a key service. No key file is written for that CA.
+// one in hardware or a key service. No key file is written for that CA. A nil
+// signer, or a name that is no CA of the set, makes [Ensure] fail.
 func (s Set) WithSigner(name string, signer crypto.Signer) Set {
+	if signer == nil {
+		s.err = errors.Join(s.err, errorf(ErrInvalid, "the signer for %q is nil: supply it, or leave out WithSigner to have a key made and stored", name))
+	}
 	s.CAs = slices.Clone(s.CAs)
 	var known []string
 	for i, ca := range s.CAs {
