@@ -93,6 +93,9 @@ func (v *view) stage(name string, live *corev1.Secret, batch []*edit) (next *cor
 	for _, e := range batch {
 		switch have := contentOf(live, e.place.Key); {
 		case e.done:
+		case e.ctx.Err() != nil:
+			// Its caller has been told that it failed, and an outage may have lasted minutes since.
+			e.finish(e.ctx.Err())
 		case have.equal(e.want) && (!e.mustBeNew || e.inDoubt):
 			v.told[e.place] = have
 			e.finish(nil)
@@ -133,16 +136,31 @@ func (v *view) stage(name string, live *corev1.Secret, batch []*edit) (next *cor
 
 // refusal says why nothing may be written to a Secret, if that is so.
 func (v *view) refusal(secret *corev1.Secret) error {
+	if err := checkStays(secret); err != nil {
+		return err
+	}
 	for place, told := range v.told {
-		if told.exists && !told.equal(contentOf(v.secrets[place.Secret].secret, place.Key)) {
+		if !told.exists {
+			continue
+		}
+		source := v.secrets[place.Secret].secret
+		if !told.equal(contentOf(source, place.Key)) {
 			return v.conflict(place)
 		}
+		// Leaves would outlive the CA that they were made from.
+		if err := checkStays(source); err != nil {
+			return err
+		}
 	}
-	switch {
-	case secret.DeletionTimestamp != nil:
-		return fmt.Errorf("the Secret is %w: wait until its finalizers %q let it go", ErrDeleted, secret.Finalizers)
-	case secret.Immutable != nil && *secret.Immutable:
+	if secret.Immutable != nil && *secret.Immutable {
 		return fmt.Errorf("the Secret is %w: replace it with one that is not, or give the file another place in the layout", ErrImmutable)
+	}
+	return nil
+}
+
+func checkStays(secret *corev1.Secret) error {
+	if secret.DeletionTimestamp != nil {
+		return fmt.Errorf("the Secret %s is %w: wait until its finalizers %q let it go", secret.Name, ErrDeleted, secret.Finalizers)
 	}
 	return nil
 }

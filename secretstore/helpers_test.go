@@ -3,7 +3,6 @@ package secretstore_test
 import (
 	"context"
 	"crypto"
-	"fmt"
 	"net/netip"
 	"os"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
@@ -114,7 +114,7 @@ func (sp *space) snapshot() snapshot {
 func (c snapshot) options() secretstore.Options {
 	return secretstore.Options{Cache: func(_ context.Context, name string) (*corev1.Secret, error) {
 		if c[name] == nil {
-			return nil, fmt.Errorf("%s is not in the cache", name)
+			return nil, apierrors.NewNotFound(corev1.Resource("secrets"), name)
 		}
 		return c[name], nil
 	}}

@@ -53,7 +53,9 @@ func OneSecret(name string) Layout { return Layout{Rest: name} }
 //	CLUSTER-kubeconfig             admin.conf, as value
 //
 // Cluster API leaves the other certificates and kubeconfigs to its machines.
-// Here they go to CLUSTER-certs, which it does not read.
+// Here they go to CLUSTER-certs, which it does not read. It takes Secrets of
+// [ClusterAPIType] for its controllers' own work: clear Types to have them
+// count as supplied by the user.
 func ClusterAPI(cluster string) Layout {
 	l := Layout{
 		Files:  map[string]Place{"admin.conf": {cluster + "-kubeconfig", "value"}},

@@ -22,8 +22,9 @@ var (
 	// ErrConflict is a write that was not made, because a file has changed
 	// since it was read. Reconcile again, with a new [Store].
 	ErrConflict = errors.New("changed since it was read")
-	// ErrDeleted is a Secret that is on its way out: it is being deleted, or
-	// its owner was, and another of that name has come since.
+	// ErrDeleted is a Secret that is on its way out. While it is being deleted,
+	// it can be read, but a store that has read it writes nothing. If its owner
+	// was deleted, and another of that name has come, it cannot be read either.
 	ErrDeleted = errors.New("on its way out")
 	// ErrImmutable is a write to a Secret that is marked immutable.
 	ErrImmutable = errors.New("immutable")
@@ -41,8 +42,8 @@ type Options struct {
 	// with them. See [metav1.NewControllerRef].
 	Owners []metav1.OwnerReference
 	// Cache returns a Secret of the store's namespace from an informer or a
-	// controller's cache. The Secret is not modified. After any error, not
-	// found included, the API server is asked.
+	// controller's cache. The Secret is not modified. After an error, the API
+	// server is asked. Only [Store.List] is content with "not found".
 	Cache func(ctx context.Context, name string) (*corev1.Secret, error)
 }
 
@@ -136,7 +137,8 @@ func (s *Store) Read(ctx context.Context, name string) ([]byte, error) {
 	return bytes.Clone(found.data), nil
 }
 
-// List implements [store.Store]. Unlike Read, it may lag as the cache does.
+// List implements [store.Store]. Unlike Read, it may lag as the cache does,
+// and leaves out a Secret that the cache does not hold.
 func (s *Store) List(ctx context.Context, dir string) ([]string, error) {
 	prefix := strings.TrimPrefix(clean(dir)+"/", "./")
 	var names []string

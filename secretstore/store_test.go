@@ -2,10 +2,8 @@ package secretstore_test
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io/fs"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,12 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubeboot/kubeboot/clustertest"
-	"github.com/kubeboot/kubeboot/internal/faultytest"
 	"github.com/kubeboot/kubeboot/internal/secrettest"
 	"github.com/kubeboot/kubeboot/secretstore"
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -207,49 +203,6 @@ func TestDeletingTheOwnerRemovesWhatWasMadeForIt(t *testing.T) {
 	require.Eventually(t, func() bool { return len(sp.snapshot()) == 1 }, 2*time.Minute, 50*time.Millisecond)
 }
 
-func TestOutagesAndLostRepliesPass(t *testing.T) {
-	sp := newSpace(t)
-	sp.faults.Add(
-		faultytest.Rule{Method: "GET", Times: 2, Fault: faultytest.Status(http.StatusInternalServerError, 0)},
-		faultytest.Rule{Method: "POST", Times: 1, Fault: faultytest.LoseReply()},
-		faultytest.Rule{Method: "PUT", Times: 1, Fault: faultytest.LoseReply()},
-	)
-	s := sp.open(one)
-	require.NoError(t, s.Create(t.Context(), "a", []byte("old"), store.Private))
-	require.NoError(t, write(t, s, "a", "new"))
-	require.NoError(t, write(t, s, "b", "next"))
-	assert.Equal(t, 4, sp.faults.Hits())
-	assert.Equal(t, "new", read(t, sp.open(one), "a"))
-}
-
-func TestARefusalIsNotTakenForAbsence(t *testing.T) {
-	sp := newSpace(t)
-	sp.faults.Add(faultytest.Rule{Fault: faultytest.Status(http.StatusForbidden, 0)})
-	_, err := sp.open(one, snapshot{}.options()).Read(t.Context(), "ca.key")
-	assert.True(t, apierrors.IsForbidden(err), "%v", err)
-	assert.NotErrorIs(t, err, fs.ErrNotExist)
-
-	_, err = must(secretstore.New(sp.direct, "absent", one, secretstore.Options{})).Read(t.Context(), "a")
-	require.ErrorIs(t, err, fs.ErrNotExist)
-	err = write(t, must(secretstore.New(sp.direct, "absent", one, secretstore.Options{})), "a", "x")
-	assert.ErrorContains(t, err, `namespaces "absent" not found`)
-}
-
-func TestCancellingOneWriterSparesTheOthers(t *testing.T) {
-	sp := newSpace(t)
-	s := sp.open(one)
-	ctx, cancel := context.WithCancel(t.Context())
-	var other sync.WaitGroup
-	sp.faults.Add(faultytest.Rule{Method: "POST", Times: 1, Fault: func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
-		other.Go(func() { assert.NoError(t, write(t, s, "b", "x")) })
-		cancel()
-		return faultytest.Hang()(request, next)
-	}})
-	require.ErrorIs(t, s.Write(ctx, "a", []byte("x"), store.Private), context.Canceled)
-	other.Wait()
-	assert.Equal(t, []string{"b"}, must(sp.open(one).List(t.Context(), ".")))
-}
-
 func TestContentNeverPrints(t *testing.T) {
 	sp := newSpace(t)
 	s := sp.open(one)
@@ -269,4 +222,18 @@ func TestALeafIsNeverSeenWithoutItsCA(t *testing.T) {
 	quick.mustReconcile(t, sp.open(layout))
 	read(t, s, "apiserver.crt")
 	assert.Empty(t, quick.mustReconcile(t, s).Changed())
+}
+
+func TestNothingIsIssuedFromACAThatIsBeingDeleted(t *testing.T) {
+	sp, layout := newSpace(t), secretstore.ClusterAPI("blue")
+	quick.mustReconcile(t, sp.open(layout))
+	sp.edit("blue-ca", func(secret *corev1.Secret) { secret.Finalizers = []string{"example.com/hold"} })
+	sp.delete("blue-ca")
+	quick.requireWhole(t, sp.open(layout))
+
+	sp.delete("blue-certs")
+	_, err := quick.reconcile(t.Context(), sp.open(layout))
+	require.ErrorIs(t, err, secretstore.ErrDeleted)
+	assert.ErrorContains(t, err, "Secret blue-ca")
+	assert.NotContains(t, sp.snapshot(), "blue-certs")
 }

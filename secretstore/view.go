@@ -66,7 +66,11 @@ func (v *view) get(ctx context.Context, name string) (*known, error) {
 		return v.fetch(ctx, name)
 	}
 	k := &known{}
-	if secret, err := v.Cache(ctx, name); err == nil && secret != nil && v.checkOwner(secret) == nil {
+	switch secret, err := v.Cache(ctx, name); {
+	case apierrors.IsNotFound(err), err == nil && secret == nil:
+	case err != nil, v.checkOwner(secret) != nil:
+		return v.fetch(ctx, name)
+	default:
 		k.secret = secret
 		v.news++
 	}
