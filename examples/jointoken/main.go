@@ -23,6 +23,9 @@ func main() {
 	file := flag.String("kubeconfig", "/etc/kubernetes/admin.conf", "an admin's kubeconfig")
 	ttl := flag.Duration("ttl", time.Hour, "how long the token lives")
 	flag.Parse()
+	if flag.NArg() > 0 || *ttl <= 0 {
+		log.Fatal("usage: jointoken [--kubeconfig FILE] [--ttl DURATION], with a duration above zero")
+	}
 	invitation, err := invite(context.Background(), *file, *ttl)
 	if err != nil {
 		log.Fatal(err)

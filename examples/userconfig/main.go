@@ -8,9 +8,12 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"log"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/kubeboot/kubeboot/endpoint"
@@ -40,6 +43,10 @@ func main() {
 
 // issue takes any store, so it works as well on a CA that is kept in Secrets.
 func issue(ctx context.Context, certs store.Store, address string, user kubeconfig.User, validity time.Duration) ([]byte, error) {
+	// Neither mistake can be taken back: a flag after the name would become a group, and zero means a year.
+	if validity <= 0 || slices.ContainsFunc(user.Groups, func(group string) bool { return strings.HasPrefix(group, "-") }) {
+		return nil, errors.New("flags go before the user's name, and --validity must be above zero")
+	}
 	server, err := endpoint.Parse(address)
 	if err != nil {
 		return nil, err
