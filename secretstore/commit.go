@@ -1,6 +1,7 @@
 package secretstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -110,7 +111,7 @@ func (v *view) stage(name string, live *corev1.Secret, batch []*edit) (next *cor
 	if next = live.DeepCopy(); next == nil {
 		next = &corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: v.namespace, Labels: maps.Clone(v.layout.Labels), OwnerReferences: slices.Clone(v.Owners)},
-			Type:       v.layout.Types[name],
+			Type:       cmp.Or(v.layout.Types[name], v.layout.Type),
 		}
 	}
 	if next.Data == nil {

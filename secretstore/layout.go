@@ -34,7 +34,9 @@ type Layout struct {
 	// for each slash. So that no two files share a key, a name that has a "_"
 	// of its own must be in Files. Without Rest, other files cannot be written.
 	Rest string
-	// Types gives new Secrets their type, by name. The default is Opaque.
+	// Type is the type of new Secrets. Empty means Opaque.
+	Type corev1.SecretType
+	// Types makes exceptions to Type, by the Secret's name.
 	Types map[string]corev1.SecretType
 	// Labels are put on new Secrets.
 	Labels map[string]string
@@ -54,12 +56,13 @@ func OneSecret(name string) Layout { return Layout{Rest: name} }
 //
 // Cluster API leaves the other certificates and kubeconfigs to its machines.
 // Here they go to CLUSTER-certs, which it does not read. It takes Secrets of
-// [ClusterAPIType] for its controllers' own work: clear Types to have them
+// [ClusterAPIType] for its controllers' own work: clear Type to have them
 // count as supplied by the user.
 func ClusterAPI(cluster string) Layout {
 	l := Layout{
 		Files:  map[string]Place{"admin.conf": {cluster + "-kubeconfig", "value"}},
 		Rest:   cluster + "-certs",
+		Type:   ClusterAPIType,
 		Types:  map[string]corev1.SecretType{},
 		Labels: map[string]string{ClusterAPILabel: cluster},
 	}
@@ -69,9 +72,6 @@ func ClusterAPI(cluster string) Layout {
 	} {
 		l.Files[public] = Place{cluster + suffix, corev1.TLSCertKey}
 		l.Files[strings.TrimSuffix(public, path.Ext(public))+".key"] = Place{cluster + suffix, corev1.TLSPrivateKeyKey}
-	}
-	for _, name := range l.Secrets() {
-		l.Types[name] = ClusterAPIType
 	}
 	return l
 }

@@ -237,3 +237,11 @@ func TestNothingIsIssuedFromACAThatIsBeingDeleted(t *testing.T) {
 	assert.ErrorContains(t, err, "Secret blue-ca")
 	assert.NotContains(t, sp.snapshot(), "blue-certs")
 }
+
+func TestAReadyLayoutCanBeChanged(t *testing.T) {
+	sp, layout := newSpace(t), secretstore.ClusterAPI("blue")
+	layout.Rest, layout.Files["admin.conf"] = "leaves", secretstore.Place{Secret: "admin", Key: "config"}
+	quick.mustReconcile(t, sp.open(layout))
+	assert.Contains(t, sp.get("admin").Data, "config")
+	assert.Equal(t, secretstore.ClusterAPIType, sp.get("leaves").Type)
+}
