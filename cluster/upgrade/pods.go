@@ -157,12 +157,20 @@ func (u *run) planPod(b podBuilder, change *podChange) error {
 	if last.Pod != nil {
 		base = treeOfObject(last.Pod)
 	} else {
-		var candidates []*tree
+		var plain, candidates []*tree
 		for _, earlier := range u.earlier {
-			candidates = append(candidates, treeOfObject(b.build(earlier, running, nil)))
+			own := b
+			bare := treeOfObject(b.build(withoutExtras(earlier), running, nil))
+			// Extras that give no pod never ran.
+			if pod := own.build(earlier, running, nil); own.err == nil {
+				candidates = append(candidates, treeOfObject(pod))
+			} else {
+				candidates = append(candidates, bare)
+			}
+			plain = append(plain, bare)
 		}
 		i := closest(live, candidates)
-		base = change.guessBase(treeOfObject(b.build(withoutExtras(u.earlier[i]), running, nil)), candidates[i], live, now, nil)
+		base = change.guessBase(plain[i], candidates[i], live, now, nil)
 	}
 	configured := merge(base, live, now, nil, change.takeNext)
 

@@ -1,6 +1,7 @@
 package upgrade_test
 
 import (
+	"context"
 	"errors"
 	"strings"
 	"testing"
@@ -12,6 +13,8 @@ import (
 	"github.com/kubeboot/kubeboot/certshare"
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cluster/upgrade"
+	"github.com/kubeboot/kubeboot/cri"
+	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/rotation"
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -127,6 +130,35 @@ func TestPreview(t *testing.T) {
 	assert.NotRegexp(t, "etcd wants|hunter2", report.String())
 
 	require.Contains(t, n.preview(t, to("v1.33.0-rc.1", "allowRCUpgrades: true")).String(), "v1.33.0-rc.1")
+}
+
+// offline is a runtime that has no new image, and can get none.
+type offline struct{ cri.Runtime }
+
+func (offline) HasImage(context.Context, string) (bool, error) { return false, nil }
+func (offline) PullImage(context.Context, string) error {
+	return errors.New("no route to the registry")
+}
+
+func TestImagesComeFirst(t *testing.T) {
+	n := newWorld(t, clusterYAML(old, "")).controlPlane()
+	n.edit(manifests+"kube-scheduler.yaml", "registry.k8s.io", "mirror.example")
+	host := n.host()
+	host.ConnectRuntime = func(string, endpoint.Dialer) (cri.Runtime, error) { return offline{n.runtime}, nil }
+	assert.ErrorContains(t, n.refused(t, must(upgrade.Apply(parse(to(next, "imagePullSerial: true")), host))), "no route to the registry")
+
+	dry, _ := run(t, must(upgrade.Apply(parse(to(next, "dryRun: true")), host)))
+	assert.Subset(t, dry.DryRun.Actions, []string{"pull mirror.example/kube-scheduler:" + next, "pull registry.k8s.io/kube-proxy:" + next})
+	dry, _ = run(t, must(upgrade.Apply(parse(to(next, "dryRun: true", "imagePullPolicy: Never")), host)))
+	assert.NotContains(t, dry.DryRun.Summary(), "pull")
+}
+
+func TestEtcdsFlagsFollowTheImageThatItGets(t *testing.T) {
+	n := newWorld(t, clusterYAML(old, "")).controlPlane()
+	n.edit(manifests+"etcd.yaml", "3.5.21-0", "3.5.21-0@sha256:00")
+	report := n.preview(t, to(next)).String()
+	assert.Contains(t, report, "etcd gets the tag 3.5.21-0, not 3.6.5-0")
+	assert.NotContains(t, report, "InitialCorruptCheck")
 }
 
 func TestThePreviewSaysThatANewerReleasesFlagsAreNotKnown(t *testing.T) {

@@ -204,7 +204,7 @@ func (w *world) controlPlane(patches ...string) *node {
 	n.installed = must(cfg.Version()).String()
 	n.runtime = &restarttest.Kubelet{Files: n, Start: func(pod *corev1.Pod) error {
 		if _, broken := staticpod.ArgsOf(pod).Get("no-such-flag"); broken {
-			return errors.New("Error: unknown flag: --no-such-flag") //nolint:revive // as the program says it
+			return errors.New("unknown flag: --no-such-flag")
 		}
 		return nil
 	}}
@@ -341,7 +341,7 @@ func (m members) Health(ctx context.Context) (etcd.Health, error) {
 		}
 		health.Members = append(health.Members, member)
 	}
-	return health, nil
+	return health, ctx.Err()
 }
 
 func (n *node) dial(ctx context.Context, network, address string) (net.Conn, error) {
