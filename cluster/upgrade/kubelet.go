@@ -162,8 +162,7 @@ func (u *run) renderKubelet(ctx context.Context, n *cluster.Node, live *tree) er
 		return fmt.Errorf("%s: %w", kubelet.FlagsPath, err)
 	}
 	rendered := &store.Memory{}
-	// The flags go last, so that the socket is in one file or the other at every moment.
-	for _, file := range slices.Concat(files[1:], files[:1]) {
+	for _, file := range files {
 		var same bool
 		switch file.Name {
 		case kubelet.FlagsPath:
@@ -201,21 +200,33 @@ func (u *run) configureKubelet(ctx context.Context, n *cluster.Node) error {
 			return err
 		}
 	}
-	for _, file := range k.files {
-		change, err := store.Put(ctx, n.Host.Files, file.Name, file.Data, file.Mode)
-		if change.Reason = ""; err != nil {
-			return err
-		}
-		n.Report(change)
+	if err := k.write(ctx, n, kubelet.InstanceConfigPath, kubelet.ConfigPath); err != nil {
+		return err
 	}
 	if restarts {
-		return u.conclude(ctx, n, restart.Settle(ctx, allowing(n, u.timeouts.KubeletHealthCheck)))
-	}
-	if k.reconfigures {
+		if err := u.conclude(ctx, n, restart.Settle(ctx, allowing(n, u.timeouts.KubeletHealthCheck))); err != nil {
+			return err
+		}
+	} else if k.reconfigures {
 		n.Warn("the kubelet reads its changed configuration when you restart it; that is left to you, as the installed one is not the one that runs")
 	}
 	u.journal.Origins[restart.Kubelet] = k.origin
-	return u.journal.save(ctx, n)
+	// The flags lose the socket last, once no kill or rollback can take it out of the configuration.
+	return errors.Join(u.journal.save(ctx, n), k.write(ctx, n, kubelet.FlagsPath))
+}
+
+func (k *kubeletChange) write(ctx context.Context, n *cluster.Node, names ...string) error {
+	for _, file := range k.files {
+		if !slices.Contains(names, file.Name) {
+			continue
+		}
+		change, err := store.Put(ctx, n.Host.Files, file.Name, file.Data, file.Mode)
+		if err != nil {
+			return err
+		}
+		n.Report(store.Change{Name: change.Name, Action: change.Action})
+	}
+	return nil
 }
 
 // restartIsNoUpgrade reports whether the installed kubelet is the one that runs.

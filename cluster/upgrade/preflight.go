@@ -202,7 +202,7 @@ func (u *run) pullImages(ctx context.Context, n *cluster.Node) error {
 		n.Warn("%s", warning)
 	}
 	if err == nil {
-		n.Progress("the checks pass, and %d new images are in place", len(images))
+		n.Progress("the checks pass, and the images are in place")
 	}
 	return err
 }

@@ -207,7 +207,7 @@ func TestAFlagThatWasTakenOutOfTheStoredConfiguration(t *testing.T) {
 }
 
 func TestAKubeletThatDoesNotComeUpIsPutBack(t *testing.T) {
-	w := newWorld(t, clusterYAML(next, ""))
+	w := newWorld(t, clusterYAML(old, ""))
 	n := w.controlPlane()
 	working := n.text(kubelet.ConfigPath)
 	host := n.host()
@@ -217,11 +217,12 @@ func TestAKubeletThatDoesNotComeUpIsPutBack(t *testing.T) {
 		}
 		return n.dial(ctx, network, address)
 	}
-	_, err := must(upgrade.Apply(parse(kubeletYAML("maxPods: 1")+upgradeYAML("timeouts: {kubeletHealthCheck: 3s}")), host)).Run(t.Context())
+	_, err := must(upgrade.Apply(parse(kubeletYAML("maxPods: 1")+upgradeYAML("apply: {kubernetesVersion: v1.34.3, skipPhases: [control-plane]}, timeouts: {kubeletHealthCheck: 3s}")), host)).Run(t.Context())
 	failed, is := errors.AsType[*upgrade.ComponentError](err)
 	require.True(t, is, err)
 	assert.NoError(t, failed.NotRestored)
 	assert.Equal(t, working, n.text(kubelet.ConfigPath))
+	assert.Contains(t, n.text(kubelet.FlagsPath), "--container-runtime-endpoint", "the old configuration has no socket")
 	assert.NotContains(t, w.stored(kubelet.ConfigMapName, kubelet.ConfigMapKey), "maxPods")
 }
 
@@ -328,16 +329,22 @@ func TestWhatIsSkippedOrAbsentStaysSo(t *testing.T) {
 }
 
 func TestAnExternalEtcdAndAnExternalCA(t *testing.T) {
-	w := newWorld(t, clusterYAML("v1.34.2", "etcd: {external: {endpoints: ['https://192.0.2.50:2379'], caFile: /e/ca, certFile: /e/crt, keyFile: /e/key}}"))
+	w := newWorld(t, clusterYAML("v1.34.2", "etcd: {external: {endpoints: ['"+server().Etcd.URL()+"'], caFile: /e/ca, certFile: /e/crt, keyFile: /e/key}}"))
 	n := w.controlPlane()
 	check(n.Remove(w.ctx, "/etc/kubernetes/pki/ca.key"))
 	must(staticpod.SetFlags(w.ctx, store.Sub(n, manifests), staticpod.ControllerManager, staticpod.Arg{Name: "cluster-signing-key-file"}))
 	certificate := n.text("/etc/kubernetes/pki/apiserver.crt")
-	run(t, n.apply(to(next)))
+	for file, source := range map[string]string{"/e/ca": "etcd/ca.crt", "/e/crt": "apiserver-etcd-client.crt", "/e/key": "apiserver-etcd-client.key"} {
+		n.put(file, string(must(server().PKI.Read(w.ctx, source))))
+	}
+	host := n.host()
+	host.ConnectEtcd = cluster.LocalHost().ConnectEtcd
+	result, _ := run(t, must(upgrade.Apply(parse(to(next)), host)))
+	assert.Empty(t, result.Warnings)
 	assert.Equal(t, all[1:], n.started())
 	assert.Equal(t, []string{""}, n.flag(staticpod.ControllerManager, "cluster-signing-key-file"))
 	assert.Equal(t, certificate, n.text("/etc/kubernetes/pki/apiserver.crt"))
-	assert.Equal(t, 1, n.snapshots)
+	assert.Contains(t, strings.Join(must(n.List(w.ctx, upgrade.BackupDir+"/v1.34.2")), " "), "etcd.db")
 }
 
 func TestOnlyTheLastBackupsAreKept(t *testing.T) {

@@ -350,6 +350,8 @@ func (n *node) dial(ctx context.Context, network, address string) (net.Conn, err
 	switch other := slices.IndexFunc(n.w.nodes, func(o *node) bool { return o != n && o.address == host }); {
 	case other >= 0:
 		target = n.w.nodes[other].front.Listener.Addr().String()
+	case address == server().Etcd.String():
+		target = address
 	case port == "6443":
 		target = server().Endpoint.String()
 	case port == "2381" || port == "10248":
