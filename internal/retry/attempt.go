@@ -78,5 +78,7 @@ func (w *watchdog) waiting() bool {
 func neverSent(err error) bool {
 	_, inTransport := errors.AsType[*url.Error](err)
 	ended := errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
-	return ended && (inTransport || strings.Contains(err.Error(), "client rate limiter"))
+	// Later releases of client-go hand the limiter's error on bare. That of a read is always wrapped.
+	inLimiter := errors.Unwrap(err) == nil || strings.Contains(err.Error(), "client rate limiter")
+	return ended && (inTransport || inLimiter)
 }
