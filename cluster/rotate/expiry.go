@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/x509"
-	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -15,7 +13,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubeboot/kubeboot/cluster"
-	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/kubelet"
@@ -93,6 +90,10 @@ type certSurvey struct {
 	// unasked says why the cluster could not be asked for those.
 	unasked error
 	kubelet kubelet.Settings
+	// lacks names the certificates that another node may have, and this one does without.
+	lacks []string
+	// midRotation says that the node has begun to replace a root, and not finished.
+	midRotation bool
 }
 
 type nodeCert struct {
@@ -112,6 +113,8 @@ type nodeCert struct {
 
 func (c *nodeCert) isKubeconfig() bool { return path.Ext(c.File) == ".conf" }
 
+func (c *nodeCert) lifetime() time.Duration { return c.Cert.NotAfter.Sub(c.Cert.NotBefore) }
+
 // stem is the path without ".crt": the name that package pki takes.
 func (c *nodeCert) stem() string { return strings.TrimSuffix(c.File, pki.CertFile("")) }
 
@@ -126,7 +129,8 @@ func surveyCertificates(ctx context.Context, n *cluster.Node, opts RenewOptions)
 }
 
 func (s *certSurvey) learnValidity(ctx context.Context) {
-	if s.opts.Validity == 0 && s.n.Config.IsControlPlane() {
+	extends := slices.ContainsFunc(s.certs, func(c *nodeCert) bool { return c.IsCA && s.named(c) })
+	if s.n.Config.IsControlPlane() && (s.opts.Validity == 0 || extends) {
 		s.unasked = s.askValidity(ctx)
 		s.judge()
 	}
@@ -137,123 +141,11 @@ func readCertificates(ctx context.Context, n *cluster.Node, opts RenewOptions) (
 	if s.kubelet, err = kubelet.ReadSettings(ctx, n.Host.Files); err != nil {
 		return nil, err
 	}
+	j, _ := readJournal(ctx, n) // a renewal refuses one that is unreadable
+	s.midRotation = len(j.Keys) > 0
 	s.read(ctx)
 	s.judge()
 	return s, ctx.Err()
-}
-
-// read lists what the node should have, and whatever else of kubeadm's it does have.
-//
-// The API server and etcd reload their own certificates, but not their CAs.
-// No program reloads a kubeconfig.
-func (s *certSurvey) read(ctx context.Context) {
-	const apiServer, manager, scheduler = staticpod.APIServer, staticpod.ControllerManager, staticpod.Scheduler
-	controlPlane := s.n.Config.IsControlPlane()
-	_, err := s.n.Host.Files.Read(ctx, path.Join(staticpod.DefaultManifestsDir, staticpod.Etcd.FileName()))
-	stacked := !errors.Is(err, fs.ErrNotExist)
-
-	ca := s.addCA(ctx, pki.ClusterCA, true, apiServer, manager, scheduler, restart.Kubelet)
-	s.addPair(ctx, ca, pki.APIServer, controlPlane)
-	s.addPair(ctx, ca, pki.APIServerKubeletClient, controlPlane)
-	s.addKubeconfig(ctx, ca, kubeconfig.AdminFile, controlPlane)
-	s.addKubeconfig(ctx, ca, kubeconfig.SuperAdminFile, false)
-	s.addKubeconfig(ctx, ca, kubeconfig.ControllerManagerFile, controlPlane, manager)
-	s.addKubeconfig(ctx, ca, kubeconfig.SchedulerFile, controlPlane, scheduler)
-	s.addKubeconfig(ctx, ca, kubeconfig.KubeletFile, true, restart.Kubelet)
-	s.addKubeletServing(ctx, ca)
-
-	ca = s.addCA(ctx, pki.FrontProxyCA, controlPlane, apiServer, manager)
-	s.addPair(ctx, ca, pki.FrontProxyClient, controlPlane)
-
-	ca = s.addCA(ctx, pki.EtcdCA, stacked, staticpod.Etcd, apiServer)
-	for _, name := range []string{pki.EtcdServer, pki.EtcdPeer, pki.EtcdHealthcheckClient, pki.APIServerEtcdClient} {
-		s.addPair(ctx, ca, name, stacked).onlyIfDue = !stacked && ca.External
-	}
-}
-
-// certName returns kubeadm's name for what package pki calls, say, "etcd/ca".
-func certName(name string) string { return strings.ReplaceAll(name, "/", "-") }
-
-func (s *certSurvey) inPKI(name string) Certificate {
-	return Certificate{Name: certName(name), File: path.Join(s.n.Config.CertificatesDir(), pki.CertFile(name))}
-}
-
-func (s *certSurvey) add(c *nodeCert, expected bool) *nodeCert {
-	if c.issuer != nil {
-		c.CA, c.External = c.issuer.Name, c.issuer.External
-	}
-	if expected || c.Cert != nil || !errors.Is(c.Err, fs.ErrNotExist) {
-		s.certs = append(s.certs, c)
-	}
-	return c
-}
-
-func (s *certSurvey) addCA(ctx context.Context, name string, expected bool, readers ...staticpod.Component) *nodeCert {
-	c := &nodeCert{Certificate: s.inPKI(name), readers: readers, ca: s.opts.CAs[name]}
-	if c.IsCA = true; c.ca == nil {
-		c.ca, c.Err = pki.LoadCA(ctx, s.n.Host.Files, c.stem())
-	}
-	if c.ca != nil {
-		c.Cert, c.External = c.ca.Cert, c.ca.External()
-	} else if certs, err := pki.LoadCertificates(ctx, s.n.Host.Files, c.stem()); err == nil {
-		c.Cert = certs[0]
-	}
-	return s.add(c, expected)
-}
-
-func (s *certSurvey) addPair(ctx context.Context, ca *nodeCert, name string, expected bool) *nodeCert {
-	c := &nodeCert{Certificate: s.inPKI(name), issuer: ca}
-	s.readPair(ctx, c)
-	return s.add(c, expected)
-}
-
-// readPair takes a key that does not match, which renewal mends.
-func (s *certSurvey) readPair(ctx context.Context, c *nodeCert) {
-	certs, err := pki.LoadCertificates(ctx, s.n.Host.Files, c.stem())
-	if c.Err = err; err != nil {
-		return
-	}
-	key, err := pki.LoadKey(ctx, s.n.Host.Files, c.stem())
-	if c.Cert, c.Err = certs[0], err; err == nil {
-		c.pair = &pki.Pair{Cert: certs[0], Chain: certs[1:], Key: key}
-	}
-}
-
-func (s *certSurvey) addKubeconfig(ctx context.Context, ca *nodeCert, name string, expected bool, readers ...staticpod.Component) {
-	c := &nodeCert{Certificate: Certificate{Name: name, File: path.Join(kubeconfig.DefaultDir, name)}, issuer: ca, readers: readers}
-	config, err := kubeconfig.Load(ctx, s.n.Host.Files, c.File)
-	if c.Err = err; err == nil {
-		if c.pair, c.Err = config.Pair(); errors.Is(c.Err, kubeconfig.ErrNoCertificate) && config.HasCredentials() {
-			return // a token or a plugin
-		}
-		if certs, err := config.Certificates(); err == nil {
-			c.Cert = certs[0]
-		}
-		c.onlyIfDue = name == kubeconfig.KubeletFile
-		c.Rotating = c.onlyIfDue && s.kubelet.RotateCertificates && path.Base(config.CertificatePath()) == kubelet.CurrentCertificate
-	}
-	s.add(c, expected)
-}
-
-func (s *certSurvey) addKubeletServing(ctx context.Context, ca *nodeCert) {
-	c := &nodeCert{Certificate: Certificate{Name: KubeletServing}, onlyIfDue: true, readers: []staticpod.Component{restart.Kubelet}}
-	c.File = path.Join(s.kubelet.CertDir, kubelet.CurrentServingCertificate)
-	data, err := s.n.Host.Files.Read(ctx, c.File)
-	if errors.Is(err, fs.ErrNotExist) {
-		c.File = path.Join(s.kubelet.CertDir, pki.CertFile(kubelet.SelfSigned))
-		s.readPair(ctx, c)
-		c.External = c.Cert != nil && !kubelet.IsSelfSigned(c.Cert)
-		s.add(c, false)
-		return
-	}
-	var certs []*x509.Certificate
-	if err == nil {
-		certs, err = pki.ParseCertificates(data)
-	}
-	if c.Rotating, c.issuer, c.Err = true, ca, err; err == nil {
-		c.Cert, c.pair = certs[0], &pki.Pair{Cert: certs[0], Chain: certs[1:]}
-	}
-	s.add(c, true)
 }
 
 func (s *certSurvey) find(name string) *nodeCert {
@@ -270,10 +162,21 @@ func (s *certSurvey) terms(c *nodeCert) pki.RenewOptions {
 	case c.IsCA:
 		// From then on, the leaves are cut short.
 		terms.Validity, terms.Before = s.caValidity, cmp.Or(s.opts.Validity, pki.DefaultValidity)
-	case c.Rotating && c.Cert != nil:
-		terms.Before = c.Cert.NotAfter.Sub(c.Cert.NotBefore) / kubeletOverdue
+	case c.Cert == nil:
+	case c.Rotating:
+		terms.Before = c.lifetime() / kubeletOverdue
+	case terms.Before == 0:
+		// One that was given less than the validity, say by an external CA, is not due from the start.
+		terms.Before = min(cmp.Or(terms.Validity, pki.DefaultValidity), c.lifetime()) / 3
 	}
+	// The rotation would take it for done, and a key that has leaked would stay good.
+	terms.NewKey = terms.NewKey || s.awaitsRotation(c)
 	return terms
+}
+
+// awaitsRotation reports whether a rotation has yet to reissue a certificate.
+func (s *certSurvey) awaitsRotation(c *nodeCert) bool {
+	return s.midRotation && c.Cert != nil && c.issuer != nil && c.issuer.ca != nil && c.Cert.CheckSignatureFrom(c.issuer.ca.Cert) != nil
 }
 
 func (s *certSurvey) now() time.Time {
@@ -289,7 +192,11 @@ func (s *certSurvey) judge() {
 		want, terms := pki.Request{Now: s.opts.Now}, s.terms(c)
 		switch {
 		case c.pair != nil && c.issuer != nil && c.issuer.ca != nil:
-			c.Err, c.Due = c.issuer.ca.Check(c.pair, want), c.issuer.ca.Due(c.pair, terms)
+			ca := *c.issuer.ca
+			if s.awaitsRotation(c) {
+				ca.Signer = nil // so that any CA of the bundle will do
+			}
+			c.Err, c.Due = ca.Check(c.pair, want), ca.Due(c.pair, terms)
 		case c.pair != nil || c.ca != nil:
 			// With no CA above it, only its dates can be judged.
 			c.Err, c.Due = (&pki.CA{Cert: c.Cert}).Check(&pki.Pair{Cert: c.Cert}, want), ""
@@ -331,6 +238,6 @@ func (s *certSurvey) askValidity(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.opts.Validity, s.caValidity = stored.CertificateValidityPeriod, stored.CACertificateValidityPeriod
+	s.opts.Validity, s.caValidity = cmp.Or(s.opts.Validity, stored.CertificateValidityPeriod), stored.CACertificateValidityPeriod
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/pki"
+	"github.com/kubeboot/kubeboot/rotation"
 	"github.com/kubeboot/kubeboot/staticpod"
-	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/token"
 	"github.com/kubeboot/kubeboot/wait"
 )
@@ -28,9 +28,6 @@ const All = "all"
 // ErrUnknownCertificate reports a name that no certificate of the node has.
 var ErrUnknownCertificate = errors.New("no such certificate")
 
-// quorumPatience is how long etcd may go without a quorum while programs restart.
-const quorumPatience = 15 * time.Second
-
 // RenewOptions says what is renewed. The zero value is "kubeadm certs renew
 // all", followed by the restarts that this calls for.
 type RenewOptions struct {
@@ -39,8 +36,8 @@ type RenewOptions struct {
 	Names []string
 	// Due leaves alone what is not due.
 	Due bool
-	// Validity is how long the new certificates last. Zero means the cluster's
-	// certificateValidityPeriod or, if that cannot be read, a year.
+	// Validity is how long the new certificates last, but for CAs. Zero means the
+	// cluster's certificateValidityPeriod or, if that cannot be read, a year.
 	Validity time.Duration
 	// Before, NewKey and Now are those of [pki.RenewOptions].
 	Before time.Duration
@@ -64,6 +61,9 @@ type RenewOptions struct {
 // For what the node cannot sign, it writes NAME.csr and ends with an
 // [*UnsignedError]; the next run takes in NAME.signed. It ends with a
 // [*cluster.WaitingError] if etcd has no quorum until other nodes are rescued.
+//
+// It may run between the runs of [Root]. After one of those that was killed among
+// its writes, it fails with [rotation.ErrUnderWay].
 func Renew(host cluster.Host, opts RenewOptions) cluster.Plan {
 	// Each step reads the files anew, so that it can run alone.
 	later := func(run func(*certSurvey, context.Context) error) func(context.Context, *cluster.Node) error {
@@ -88,7 +88,8 @@ func Renew(host cluster.Host, opts RenewOptions) cluster.Plan {
 // RenewNode is the first step of [Renew], for use inside a step of another
 // flow. It returns the programs that now owe a restart, which the node
 // remembers. It restarts nothing and writes no CSR: a certificate that is due
-// and that the node cannot sign gives a warning.
+// and that the node cannot sign gives a warning. So that a flow can give every
+// node the same names, one that this node has no certificate for is no error.
 func RenewNode(ctx context.Context, n *cluster.Node, opts RenewOptions) ([]staticpod.Component, error) {
 	if err := renewFiles(ctx, n, opts, false); err != nil {
 		return nil, err
@@ -96,16 +97,26 @@ func RenewNode(ctx context.Context, n *cluster.Node, opts RenewOptions) ([]stati
 	return restart.Owed(ctx, n)
 }
 
-func (s *certSurvey) checkOptions() error {
-	if s.opts.Validity < 0 || s.opts.Before < 0 {
+// rotationAtRest returns the node's journal. It refuses files that a killed
+// rotation has half replaced, which no program should be restarted with.
+func rotationAtRest(ctx context.Context, n *cluster.Node) (journal, error) {
+	j, err := readJournal(ctx, n)
+	if err == nil && len(j.Writes) > 0 {
+		err = fmt.Errorf(`%w, and was cut short on this node: run "rotate" again first, which needs no API server to finish its writes`, rotation.ErrUnderWay)
+	}
+	return j, err
+}
+
+func (r *renewal) checkOptions() error {
+	if r.opts.Validity < 0 || r.opts.Before < 0 {
 		return fmt.Errorf("%w: a period is negative", pki.ErrInvalid)
 	}
 	known := []string{All}
-	for _, c := range s.certs {
+	for _, c := range r.certs {
 		known = append(known, c.Name)
 	}
-	for _, name := range s.opts.Names {
-		if !slices.Contains(known, name) {
+	for _, name := range r.opts.Names {
+		if !slices.Contains(known, name) && (r.byRequest || !slices.Contains(r.lacks, name)) {
 			return fmt.Errorf("%w %.100q: this node has %s", ErrUnknownCertificate, name, strings.Join(known, ", "))
 		}
 	}
@@ -138,13 +149,20 @@ func restartRenewed(ctx context.Context, n *cluster.Node, opts RenewOptions) err
 		return nil
 	}
 	n.Progress("these must restart: %s", strings.Join(names, ", "))
+	// A rotation that was killed may have left the controller manager a bundle to sign with.
+	j, err := rotationAtRest(ctx, n)
+	if err == nil && len(j.Keys) > 0 && slices.Contains(owed, staticpod.ControllerManager) {
+		err = alignSigner(ctx, n)
+	}
+	if err != nil {
+		return err
+	}
 	// An etcd that has loaded an expired CA cannot even be asked whether it may restart.
 	if slices.Contains(owed, staticpod.Etcd) && slices.Contains(opts.Names, certName(pki.EtcdCA)) && !hasQuorum(ctx, n) {
 		return restart.Settle(ctx, n, restart.IgnoreQuorum)
 	}
 	var checks []wait.Condition
-	etcd, err := staticpod.Read(ctx, store.Sub(n.Host.Files, staticpod.DefaultManifestsDir), staticpod.Etcd)
-	if err == nil && slices.Contains(owed, staticpod.APIServer) {
+	if etcd, _ := readManifest(ctx, n, staticpod.Etcd); etcd != nil && slices.Contains(owed, staticpod.APIServer) {
 		checks = append(checks, keepsQuorum(n, etcd))
 	}
 	return wait.Race(ctx, func(ctx context.Context) error { return restart.Settle(ctx, n) }, checks...)
@@ -170,7 +188,7 @@ func keepsQuorum(n *cluster.Node, etcd *corev1.Pod) wait.Condition {
 		if failure, ok := errors.AsType[*net.OpError](err); err == nil || errors.Is(err, wait.ErrNoProbe) || ok && failure.Op == "dial" {
 			since = time.Now()
 		}
-		if time.Since(since) < quorumPatience {
+		if time.Since(since) < restart.QuorumPatience {
 			return nil
 		}
 		return &cluster.WaitingError{Reason: "to be renewed or to come back, as etcd has no quorum"}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/kubeboot/kubeboot/discovery"
@@ -25,7 +26,7 @@ func (r *renewal) renewCA(ctx context.Context, c *nodeCert) error {
 	if err != nil {
 		return err
 	}
-	next, later := withLater(c.ca, offered)
+	next, later := r.withLater(c.ca, offered)
 	switch {
 	case later:
 	case r.wanted(c) && !c.External:
@@ -45,13 +46,9 @@ func (r *renewal) renewCA(ctx context.Context, c *nodeCert) error {
 		return nil
 	}
 	files := r.files(ctx, c)
-	// The controller manager signs with this copy, if there is one.
-	if signer := path.Join(path.Dir(c.File), pki.SignerCertFile); c.Name == pki.ClusterCA && !c.External {
-		if _, err := files.Read(ctx, signer); !errors.Is(err, fs.ErrNotExist) {
-			if err := r.report(store.Put(ctx, files, signer, pki.EncodeCertificates(next.Cert), store.Public)); err != nil {
-				return err
-			}
-		}
+	// The copies go first, since the next run goes by the main file.
+	if err := r.extendCopies(ctx, files, c, next); err != nil {
+		return err
 	}
 	if err := r.report(store.Put(ctx, files, c.File, pki.EncodeCertificates(next.Bundle()...), store.Public)); err != nil {
 		return err
@@ -64,10 +61,45 @@ func (r *renewal) renewCA(ctx context.Context, c *nodeCert) error {
 	return nil
 }
 
+// extendCopies sees to the other files that hold the cluster's CA: the one that
+// the controller manager signs with, and the kubelet's.
+func (r *renewal) extendCopies(ctx context.Context, files store.Store, c *nodeCert, next *pki.CA) error {
+	if c.Name != pki.ClusterCA {
+		return nil
+	}
+	for _, file := range append(clusterCAFiles(r.n, r.kubelet), path.Join(path.Dir(c.File), pki.SignerCertFile)) {
+		data, err := files.Read(ctx, file)
+		if file == c.File || errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		have, err := pki.ParseCertificates(data)
+		if err != nil {
+			r.n.Warn("%s is left as it is: %v", file, err)
+		} else if copied, later := r.withLater(&pki.CA{Cert: have[0], Others: have[1:]}, next.Bundle()); later {
+			if err := r.report(store.Put(ctx, files, file, pki.EncodeCertificates(copied.Bundle()...), store.Public)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // offeredCAs returns the certificates among which a later one of this CA may be.
 func (r *renewal) offeredCAs(ctx context.Context, c *nodeCert) (offered []*x509.Certificate, err error) {
-	if offered, err = r.readSigned(ctx, c); err != nil || c.Name != pki.ClusterCA || !c.External {
-		return offered, err
+	if offered, err = r.readSigned(ctx, c); err != nil {
+		return nil, err
+	}
+	fits := func(cert *x509.Certificate) bool {
+		return slices.ContainsFunc(c.ca.Bundle(), func(have *x509.Certificate) bool { return r.canReplace(have, cert) })
+	}
+	// A chain's root may fit where the CA's own certificate does not.
+	if len(offered) > 0 && !fits(offered[0]) {
+		return nil, c.refuseAnswer(fmt.Errorf("%w: it must begin with a CA that is valid by now, with the key and the subject of %s", pki.ErrInvalid, c.File))
+	}
+	if c.Name != pki.ClusterCA || !c.External {
+		return offered, nil
 	}
 	if own := r.find(kubeconfig.KubeletFile); own != nil {
 		// Whatever is wrong with that file is reported when its turn comes.
@@ -110,13 +142,18 @@ func (r *renewal) readClusterInfo(ctx context.Context, ca *nodeCert) (*discovery
 	return discovery.Read(ctx, client)
 }
 
+// canReplace reports whether all that trusts a CA's certificate can trust another in its place.
+func (s *certSurvey) canReplace(have, cert *x509.Certificate) bool {
+	return cert.IsCA && pki.PinOf(cert) == pki.PinOf(have) && bytes.Equal(cert.RawSubject, have.RawSubject) && !cert.NotBefore.After(s.now())
+}
+
 // withLater replaces each certificate of a bundle by an offered one for the
 // same key and subject that ends later. No other key comes to be trusted.
-func withLater(ca *pki.CA, offered []*x509.Certificate) (_ *pki.CA, changed bool) {
+func (s *certSurvey) withLater(ca *pki.CA, offered []*x509.Certificate) (_ *pki.CA, changed bool) {
 	bundle := ca.Bundle()
 	for i := range bundle {
 		for _, cert := range offered {
-			if have := bundle[i]; cert.IsCA && pki.PinOf(cert) == pki.PinOf(have) && bytes.Equal(cert.RawSubject, have.RawSubject) && cert.NotAfter.After(have.NotAfter) {
+			if s.canReplace(bundle[i], cert) && cert.NotAfter.After(bundle[i].NotAfter) {
 				bundle[i], changed = cert, true
 			}
 		}
@@ -136,11 +173,15 @@ func (s *certSurvey) publishCA(ctx context.Context) error {
 		return nil
 	}
 	return s.n.Do(ctx, "publish the CA in cluster-info", func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
 		published, err := discovery.Read(ctx, client)
-		if err != nil {
+		if errors.Is(err, discovery.ErrNotPublished) {
+			return nil
+		} else if err != nil {
 			return err
 		}
-		next, later := withLater(&pki.CA{Cert: published.CA[0], Others: published.CA[1:]}, c.ca.Bundle())
+		next, later := s.withLater(&pki.CA{Cert: published.CA[0], Others: published.CA[1:]}, c.ca.Bundle())
 		if !later {
 			return nil
 		}

@@ -37,19 +37,22 @@ type renewal struct {
 }
 
 func renewFiles(ctx context.Context, n *cluster.Node, opts RenewOptions, byRequest bool) error {
+	if _, err := rotationAtRest(ctx, n); err != nil {
+		return err
+	}
 	s, err := surveyCertificates(ctx, n, opts)
 	if err != nil {
 		return err
 	}
-	if err := s.checkOptions(); err != nil {
+	r := &renewal{certSurvey: s, byRequest: byRequest}
+	if err := r.checkOptions(); err != nil {
 		return err
 	}
-	r := &renewal{certSurvey: s, byRequest: byRequest}
 	if err := r.refuse(); err != nil {
 		return err
 	}
 	if s.unasked != nil && slices.ContainsFunc(s.certs, s.wanted) {
-		n.Progress("using the default validity periods, as the cluster's cannot be read: %v", s.unasked)
+		n.Warn("using the default validity periods, as the cluster's cannot be read: %v", s.unasked)
 	}
 	for _, c := range s.certs {
 		if c.IsCA {
@@ -70,6 +73,7 @@ func renewFiles(ctx context.Context, n *cluster.Node, opts RenewOptions, byReque
 	if err := cmp.Or(ctx.Err(), errors.Join(errs...)); err != nil || !byRequest {
 		return err
 	}
+	s.judge()
 	return r.clearRequests(ctx)
 }
 
@@ -82,9 +86,9 @@ func (r *renewal) refuse() error {
 	)
 	for _, c := range r.certs {
 		needed := slices.ContainsFunc(r.certs, func(leaf *nodeCert) bool { return leaf.issuer == c && r.wanted(leaf) })
-		switch {
-		case r.named(c) && r.unreadable(c) != nil:
-			errs = append(errs, fmt.Errorf("%s: %w", c.Name, r.unreadable(c)))
+		switch unreadable := r.unreadable(c); {
+		case r.named(c) && unreadable != nil && (r.byRequest || !errors.Is(unreadable, fs.ErrNotExist)):
+			errs = append(errs, fmt.Errorf("%s: %w", c.Name, unreadable))
 		case !needed || c.Err == nil || c.External:
 		case !errors.Is(c.Err, pki.ErrExpired):
 			errs = append(errs, fmt.Errorf("%s: %w", c.Name, c.Err))
@@ -220,11 +224,6 @@ func (r *renewal) files(ctx context.Context, c *nodeCert) store.Store {
 	}}
 }
 
-func (r *renewal) runs(ctx context.Context, component staticpod.Component) bool {
-	_, err := r.n.Host.Files.Read(ctx, staticpod.DefaultManifestsDir+"/"+component.FileName())
-	return !errors.Is(err, fs.ErrNotExist)
-}
-
 // outlivesLoopback reports whether the running API server would lose its
 // loopback certificate before the next renewal is due.
 func (r *renewal) outlivesLoopback(ctx context.Context, c *nodeCert) bool {
@@ -235,7 +234,7 @@ func (r *renewal) outlivesLoopback(ctx context.Context, c *nodeCert) bool {
 	pods, _ := runtime.Pods(ctx, metav1.NamespaceSystem)
 	terms := r.terms(c)
 	// A longer validity is no reason to restart a server that has just started.
-	terms.Validity = min(cmp.Or(terms.Validity, pki.DefaultValidity), loopbackLifetime)
+	terms.Validity, terms.Before = min(cmp.Or(terms.Validity, pki.DefaultValidity), loopbackLifetime), r.opts.Before
 	next := *c.Cert
 	next.NotAfter = r.now().Add(terms.Validity)
 	return slices.ContainsFunc(pods, func(pod cri.Pod) bool {

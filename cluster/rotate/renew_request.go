@@ -182,6 +182,10 @@ func (s *certSurvey) answerTo(ctx context.Context, c *nodeCert) (certs []*x509.C
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", c.signedFile(), err)
 	}
+	// Some CAs hand out a chain from the root down.
+	if !certs[len(certs)-1].IsCA && certs[0].IsCA {
+		slices.Reverse(certs)
+	}
 	return certs, nil
 }
 
@@ -195,7 +199,7 @@ func (r *renewal) takeSigned(ctx context.Context, c *nodeCert) (taken bool, err 
 		return false, err
 	}
 	if certs[0].Equal(c.Cert) {
-		return true, r.alignCA(ctx, c)
+		return r.answered(ctx, c), r.alignCA(ctx, c)
 	}
 	pair := &pki.Pair{Cert: certs[0], Key: c.pair.Key, Chain: slices.DeleteFunc(certs[1:], func(cert *x509.Certificate) bool {
 		return bytes.Equal(cert.RawIssuer, cert.RawSubject) || slices.ContainsFunc(c.issuer.ca.Bundle(), cert.Equal)
@@ -204,9 +208,13 @@ func (r *renewal) takeSigned(ctx context.Context, c *nodeCert) (taken bool, err 
 	groups := slices.Concat(c.Cert.Subject.Organization, pair.Cert.Subject.Organization)
 	want := pki.Request{CommonName: c.Cert.Subject.CommonName, Groups: groups, Names: pki.Names(c.Cert), Usage: usageOf(c.Cert)}
 	if err := r.checkIssued(c, pair, want); err != nil {
-		return false, fmt.Errorf("%s is refused, so replace or remove it: %w", c.signedFile(), err)
+		return false, c.refuseAnswer(err)
 	}
 	return true, r.install(ctx, c, pair)
+}
+
+func (c *nodeCert) refuseAnswer(reason error) error {
+	return fmt.Errorf("%s is refused, so replace or remove it: %w", c.signedFile(), reason)
 }
 
 func (r *renewal) checkIssued(c *nodeCert, pair *pki.Pair, want pki.Request) error {
@@ -220,16 +228,18 @@ func (s *certSurvey) pending(ctx context.Context) (requests []SigningRequest) {
 		if c.IsCA || !c.External || c.pair == nil || !s.wanted(c) || s.answered(ctx, c) {
 			continue
 		}
-		if _, err := s.n.Host.Files.Read(ctx, c.requestFile()); err == nil {
+		if s.has(ctx, c.requestFile()) {
 			requests = append(requests, SigningRequest{c.Certificate, c.requestFile(), c.signedFile()})
 		}
 	}
 	return requests
 }
 
+// answered reports whether the certificate in use is the answer. One that is
+// due again was the answer to an earlier request.
 func (s *certSurvey) answered(ctx context.Context, c *nodeCert) bool {
 	certs, _ := s.answerTo(ctx, c)
-	return c.Cert != nil && slices.ContainsFunc(certs, c.Cert.Equal)
+	return c.Cert != nil && (c.IsCA || c.Due == "") && slices.ContainsFunc(certs, c.Cert.Equal)
 }
 
 func (s *certSurvey) unsigned(ctx context.Context) error {

@@ -441,6 +441,11 @@ func TestRenewOnARealServer(t *testing.T) {
 		assert.WithinDuration(t, time.Now().Add(90*renewDay), cp.list(nil)["etcd-peer"].Cert.NotAfter, time.Hour)
 		assert.Empty(t, cp.renew(rotate.RenewOptions{Due: true}).renewed)
 	})
+	t.Run("it is not taken for a year while the cluster cannot be asked", func(t *testing.T) {
+		cp.server = nil
+		defer func() { cp.server = c }()
+		assert.Empty(t, cp.renew(rotate.RenewOptions{Due: true}).renewed)
+	})
 	t.Run("a worker asks as itself", func(t *testing.T) {
 		assert.Empty(t, worker.renew(rotate.RenewOptions{}).renewed)
 		out := worker.renew(rotate.RenewOptions{Names: []string{"kubelet.conf"}})
@@ -460,7 +465,7 @@ func TestRenewOnARealServer(t *testing.T) {
 		assert.NoFileExists(t, worker.Locate(kubelet.BootstrapKubeconfigPath))
 	})
 	t.Run("an extended CA reaches a worker through cluster-info", func(t *testing.T) {
-		opts := rotate.RenewOptions{Names: []string{"ca"}}
+		opts := rotate.RenewOptions{Names: []string{"ca"}, Validity: 30 * renewDay}
 		renewOK[*cluster.Result](t)(rotate.Renew(cp.host(), opts).Skip("restart").Run(ctx))
 		out := worker.renew(opts)
 		require.NoError(t, out.err)

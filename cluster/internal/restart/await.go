@@ -14,8 +14,8 @@ import (
 	"github.com/kubeboot/kubeboot/wait"
 )
 
-// quorumPatience is how long an etcd that may have no peers gets to find them.
-const quorumPatience = 15 * time.Second
+// QuorumPatience is how long an etcd that may have no peers gets to find them.
+const QuorumPatience = 15 * time.Second
 
 // watch returns a check for faults of the node and of one program, from now on.
 // The run's own would hold a pod that failed against the one that replaces it,
@@ -69,7 +69,7 @@ func (r *round) awaitNew(ctx context.Context, j *job, watch wait.Condition) erro
 		if err := until(ctx, r.runs(j), watch); err != nil {
 			return err
 		}
-		patient, cancel := context.WithTimeout(ctx, quorumPatience)
+		patient, cancel := context.WithTimeout(ctx, QuorumPatience)
 		defer cancel()
 		err := until(patient, r.healthy(j), watch)
 		if r.stranded = errors.Is(err, context.DeadlineExceeded); !r.stranded {
