@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -163,6 +164,34 @@ func TestRotateALiveCluster(t *testing.T) {
 			assertRotationLeftNothing(t, c.nodes...)
 		})
 	}
+	t.Run("down and together", func(t *testing.T) {
+		first, last := c.nodes[0].For(t), c.controlPlanes[2].For(t)
+		command := []string{c.installer, "rotate", "etcd-ca", "--certificate-key", strings.Repeat("3c", 32)}
+		last.PowerOff()
+		processes := nodeProcesses(first)
+		out := fails(t, first, command...)
+		t.Log(out)
+		assert.Regexp(t, "Not complete: waiting for .*"+last.Name, out)
+		assert.Equal(t, processes, nodeProcesses(first), "etcd would have lost its quorum")
+		last.PowerOn()
+		c.startBalancer(last)
+		last.Eventually("ok", lab.Kubectl("--server=https://"+last.IPv4+":6443", "get", "--raw", "/readyz")...)
+		waitReady(first, last)
+
+		watch := c.watch(t)
+		var group sync.WaitGroup
+		for _, node := range c.nodes {
+			group.Go(func() {
+				assert.Eventually(t, func() bool {
+					out, err := node.Try(command...)
+					return !assert.True(t, err == nil || strings.Contains(out, "Not complete"), "%s: %s", node.Name, out) || err == nil
+				}, 4*time.Minute, time.Second)
+			})
+		}
+		group.Wait()
+		watch.verify()
+		assertRotationLeftNothing(t, c.nodes...)
+	})
 	t.Run("kubeadm", func(t *testing.T) {
 		first, joiner := c.nodes[0].For(t), c.lab.Up(5)[0].For(t)
 		c.startBalancer(joiner)
