@@ -133,7 +133,7 @@ func (n *Node) removeCertificates(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	files := []string{pki.SignerCertFile, pki.PublicKeyFile(pki.ServiceAccount)}
+	files := []string{pki.SignerCertFile, pki.RotationFile, pki.PublicKeyFile(pki.ServiceAccount)}
 	for _, name := range set.Names() {
 		files = append(files, pki.CertFile(name), pki.KeyFile(name), strings.TrimSuffix(pki.CertFile(name), "crt")+"csr")
 	}

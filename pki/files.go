@@ -21,6 +21,9 @@ import (
 // for it when ca.crt holds more than one certificate.
 const SignerCertFile = "ca-signer.crt"
 
+// RotationFile holds private keys and unfinished writes while a root is being replaced.
+const RotationFile = "kubeboot-rotation-secrets.json"
+
 // CertFile returns the file of the named certificate, such as "etcd/ca.crt".
 func CertFile(name string) string { return name + ".crt" }
 

@@ -10,6 +10,9 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeboot/kubeboot/certshare"
 	"github.com/kubeboot/kubeboot/cluster"
@@ -80,6 +83,9 @@ func (r rotator) start(ctx context.Context, v *visit) error {
 	if err := checkLayout(ctx, v.Node, r.root); err != nil {
 		return err
 	}
+	if err := v.warnOfSkew(ctx); err != nil {
+		return err
+	}
 	var keys rotation.Keys
 	var old, next rotation.Anchor
 	if old, keys.Old, err = presentRoot(ctx, v.Node, r.root); err != nil {
@@ -111,6 +117,25 @@ func (r rotator) start(ctx context.Context, v *visit) error {
 		}
 	}
 	v.state = state
+	return err
+}
+
+// warnOfSkew refuses nothing: a leaked key may not wait, and a mirror pod is no evidence.
+func (v *visit) warnOfSkew(ctx context.Context) error {
+	census, err := rotation.TakeCensus(ctx, v.client)
+	var images []string
+	for _, node := range census.Nodes {
+		if !node.ControlPlane {
+			continue
+		}
+		pod, err := v.client.CoreV1().Pods(metav1.NamespaceSystem).Get(ctx, string(staticpod.APIServer)+"-"+node.Name, metav1.GetOptions{})
+		if err == nil && !slices.Contains(images, pod.Spec.Containers[0].Image) {
+			images = append(images, pod.Spec.Containers[0].Image)
+		}
+	}
+	if len(images) > 1 {
+		v.Warn("an upgrade seems to be unfinished, as the API servers run %s; it cannot go on until this rotation has ended or is abandoned", strings.Join(images, " and "))
+	}
 	return err
 }
 

@@ -8,19 +8,21 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"slices"
 
 	"github.com/kubeboot/kubeboot/cluster"
+	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/rotation"
+	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 )
 
-const (
-	// journalFile is in the usual PKI folder, which every reset empties.
-	journalFile   = pki.DefaultDir + "/kubeboot-rotation-secrets.json"
-	journalFormat = 1
-)
+const journalFormat = 1
+
+// journalPath is beside the other keys, wherever the node keeps those.
+func journalPath(n *cluster.Node) string {
+	return path.Join(n.Config.CertificatesDir(), pki.RotationFile)
+}
 
 // journal is what a node keeps between the runs of a rotation. The file exists
 // only while there is something in it.
@@ -34,6 +36,9 @@ type journal struct {
 	// Writes belong together, as a certificate and its key do. They are noted in
 	// one write before any is made, so that the next run can make the rest.
 	Writes []journalWrite `json:"writes,omitempty"`
+	// Restarts are what the writes call for. Owing them once would not do, for
+	// another flow may pay the debt before the writes are made.
+	Restarts []staticpod.Component `json:"restarts,omitempty"`
 }
 
 type journalWrite struct {
@@ -43,7 +48,7 @@ type journalWrite struct {
 }
 
 func readJournal(ctx context.Context, n *cluster.Node) (j journal, _ error) {
-	data, err := n.Host.Files.Read(ctx, journalFile)
+	data, err := n.Host.Files.Read(ctx, journalPath(n))
 	if errors.Is(err, fs.ErrNotExist) {
 		return j, nil
 	} else if err != nil {
@@ -51,9 +56,9 @@ func readJournal(ctx context.Context, n *cluster.Node) (j journal, _ error) {
 	}
 	switch err := json.Unmarshal(data, &j); {
 	case j.Format > journalFormat:
-		return j, fmt.Errorf("%s has format %d, and this program knows %d: finish with the release that wrote it", journalFile, j.Format, journalFormat)
+		return j, fmt.Errorf("%s has format %d, and this program knows %d: finish with the release that wrote it", journalPath(n), j.Format, journalFormat)
 	case err != nil || j.Format != journalFormat:
-		return j, fmt.Errorf("%s is damaged: delete it, and run again with the certificate key", journalFile)
+		return j, fmt.Errorf("%s is damaged: delete it, and run again with the certificate key", journalPath(n))
 	}
 	return j, nil
 }
@@ -63,13 +68,13 @@ func editJournal(ctx context.Context, n *cluster.Node, edit func(*journal)) erro
 	if err != nil {
 		return err
 	}
-	if edit(&j); len(j.Keys)+len(j.ServingKey)+len(j.Writes) == 0 {
-		return n.Host.Files.Remove(ctx, journalFile)
+	if edit(&j); len(j.Keys)+len(j.ServingKey)+len(j.Writes)+len(j.Restarts) == 0 {
+		return n.Host.Files.Remove(ctx, journalPath(n))
 	}
 	j.Format = journalFormat
 	data, err := json.Marshal(j)
 	if err == nil {
-		_, err = store.Put(ctx, n.Host.Files, journalFile, data, store.Private)
+		_, err = store.Put(ctx, n.Host.Files, journalPath(n), data, store.Private)
 	}
 	return err
 }
@@ -104,16 +109,13 @@ func forgetKeys(ctx context.Context, n *cluster.Node, s rotation.State) error {
 	})
 }
 
-// commit makes all of the edits, or leaves them for replay.
-func commit(ctx context.Context, n *cluster.Node, edits []store.Edit) error {
-	if len(edits) == 0 {
-		return nil
-	}
+// commit makes all of the edits and owes the restarts, or leaves them for replay.
+func commit(ctx context.Context, n *cluster.Node, edits []store.Edit, restarts []staticpod.Component) error {
 	writes := make([]journalWrite, len(edits))
 	for i, edit := range edits {
 		writes[i] = journalWrite{path.Join("/", edit.Name), edit.Mode, edit.After}
 	}
-	if err := editJournal(ctx, n, func(j *journal) { j.Writes = slices.Concat(j.Writes, writes) }); err != nil {
+	if err := editJournal(ctx, n, func(j *journal) { j.Writes, j.Restarts = writes, restarts }); err != nil {
 		return err
 	}
 	return replay(ctx, n)
@@ -121,7 +123,10 @@ func commit(ctx context.Context, n *cluster.Node, edits []store.Edit) error {
 
 func replay(ctx context.Context, n *cluster.Node) error {
 	j, err := readJournal(ctx, n)
-	if err != nil || len(j.Writes) == 0 {
+	if err != nil || len(j.Writes)+len(j.Restarts) == 0 {
+		return err
+	}
+	if err := restart.Owe(ctx, n, j.Restarts...); err != nil {
 		return err
 	}
 	// An interrupt must not leave a certificate without its key.
@@ -133,5 +138,5 @@ func replay(ctx context.Context, n *cluster.Node) error {
 		}
 		n.Report(change)
 	}
-	return editJournal(ctx, n, func(j *journal) { j.Writes = nil })
+	return editJournal(ctx, n, func(j *journal) { j.Writes, j.Restarts = nil, nil })
 }

@@ -149,10 +149,7 @@ func (r rotator) apply(ctx context.Context, d *draft) error {
 		}
 	}
 	d.Progress("changing this node for the stage %s", d.state.Stage)
-	if err := restart.Owe(ctx, d.Node, d.restarts...); err != nil {
-		return err
-	}
-	if err := commit(ctx, d.Node, edits); err != nil {
+	if err := commit(ctx, d.Node, edits, d.restarts); err != nil {
 		return err
 	}
 	d.Reconnect()

@@ -32,7 +32,7 @@ import (
 )
 
 const (
-	rootJournal = "pki/kubeboot-rotation-secrets.json"
+	rootJournal = "pki/" + pki.RotationFile
 	apiServer   = string(staticpod.APIServer)
 	controllers = string(staticpod.ControllerManager)
 )
@@ -219,8 +219,19 @@ func TestRootReplacesTheServiceAccountKey(t *testing.T) {
 		return must(w.admin().AuthenticationV1().TokenReviews().Create(ctx, review, metav1.CreateOptions{})).Status.Authenticated
 	}
 
-	first.writesLeft = 2 // after the keys, and with its turn taken
+	for node, image := range map[string]string{"node": "kube-apiserver:v1.34.3", "second": "kube-apiserver:v1.33.4"} {
+		must(w.admin().CoreV1().Pods("kube-system").Create(ctx, &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Name: apiServer + "-" + node, Annotations: map[string]string{corev1.MirrorPodAnnotationKey: "1"}},
+			Spec:       corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Name: apiServer, Image: image}}},
+		}, metav1.CreateOptions{}))
+	}
+	preview, _ := first.plan(root, opts).DryRun().Run(ctx)
+	assert.Contains(t, fmt.Sprint(preview.Warnings), "an upgrade seems to be unfinished")
+
+	first.writesLeft = 4 // with its turn taken and its restart owed, and before sa.pub
 	require.ErrorIs(t, first.run(root, opts), errKilled)
+	paid := must(store.Delete(ctx, first, kubelet.Dir+"/kubeboot-restart-v1-"+apiServer))
+	require.Equal(t, store.Deleted, paid.Action, "as if another flow had restarted it")
 	require.ErrorIs(t, second.run(root, rotate.Options{}), rotate.ErrNeedsKey)
 	assert.Contains(t, second.waitsFor(t, root, opts, "node").Reason, "restarting")
 	first.writesLeft = 0
