@@ -11,7 +11,6 @@ import (
 
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/staticpod"
-	"github.com/kubeboot/kubeboot/upsert"
 	"github.com/kubeboot/kubeboot/wait"
 )
 
@@ -42,6 +41,7 @@ func paceInit(ctx context.Context, n *Node) []Step {
 	allKeysOurs := empty(n.Config.CertificatesDir()) && !slices.ContainsFunc(plan.steps, func(s Step) bool {
 		return s.skip && (s.named("certs") || s.named("kubeconfig"))
 	})
+	apiServerStarted := []string{"kubelet-start", "kubeconfig", "etcd", "control-plane/apiserver"}
 	steps := slices.Clone(plan.steps)
 	for i := range steps {
 		switch step := &steps[i]; {
@@ -50,9 +50,9 @@ func paceInit(ctx context.Context, n *Node) []Step {
 		case step.named("kubelet-start"):
 			step.After = []string{"kubeconfig", "etcd", "control-plane/apiserver"}
 		case step.named("control-plane/controller-manager"):
-			step.After, step.Run = []string{"kubelet-start", "kubeconfig", "etcd", "control-plane/apiserver"}, startControllerManager
+			step.After, step.Run = apiServerStarted, startLate(staticpod.ControllerManager)
 		case step.named("control-plane/scheduler"):
-			step.After, step.Run = []string{"kubelet-start", "kubeconfig", "etcd", "control-plane/apiserver"}, startScheduler
+			step.After, step.Run = apiServerStarted, startLate(staticpod.Scheduler)
 		case step.named("wait-control-plane"):
 			step.After = []string{"control-plane"}
 		case allKeysOurs && (step.named("certs") || step.named("kubeconfig")) &&
@@ -80,38 +80,35 @@ func (n *Node) awaitObject(ctx context.Context, get func(context.Context, kubern
 	})
 }
 
-// A new API server refuses the scheduler and the controller manager until it has
-// made their roles, and after a refusal they sleep for seconds. So they start
-// as it begins on the roles, which is also when it makes the priority classes.
-func rolesBegun(ctx context.Context, client kubernetes.Interface) error {
-	_, err := client.SchedulingV1().PriorityClasses().Get(ctx, "system-node-critical", metav1.GetOptions{})
-	return err
-}
-
 func systemNamespace(ctx context.Context, client kubernetes.Interface) error {
 	_, err := client.CoreV1().Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
 	return err
 }
 
-func startScheduler(ctx context.Context, n *Node) error {
-	n.awaitObject(ctx, rolesBegun)
-	return ensureManifests(staticpod.Scheduler)(ctx, n)
-}
-
-func startControllerManager(ctx context.Context, n *Node) error {
-	pods, err := n.pods(ctx, staticpod.ControllerManager)
-	if err != nil {
-		return err
-	}
-	if n.awaitObject(ctx, systemNamespace) {
-		brief, cancel := context.WithTimeout(ctx, cueTimeout)
-		defer cancel()
-		if client, err := n.Client(ctx); err == nil {
-			// Any that this fails to make, the controller manager will.
-			accounts, _ := upsert.Objects(brief, client, controllerAccounts(pods[0])...)
-			defer n.Report(accounts...) // after the manifest, which says more
+// startLate writes the manifest of the scheduler or the controller manager.
+// A new API server refuses them until it has made their roles, and after a
+// refusal they sleep for seconds. It begins on the roles, and on the priority
+// classes, a second after it starts to serve, and takes less time over them
+// than a pod takes to start.
+func startLate(component staticpod.Component) stepFunc {
+	const shortlyBefore = 550 * time.Millisecond // from kube-system, which comes 200 ms into that second
+	return func(ctx context.Context, n *Node) error {
+		pods, err := n.pods(ctx, component)
+		if err != nil {
+			return err
 		}
-		n.awaitObject(ctx, rolesBegun)
+		if n.awaitObject(ctx, systemNamespace) {
+			seen := time.Now()
+			accounts := n.makeAccounts(ctx, pods[0])
+			defer n.Report(accounts...) // after the manifest, which says more
+			n.awaitObject(ctx, func(ctx context.Context, client kubernetes.Interface) error {
+				if time.Since(seen) >= shortlyBefore {
+					return nil
+				}
+				_, err := client.SchedulingV1().PriorityClasses().Get(ctx, "system-node-critical", metav1.GetOptions{})
+				return err
+			})
+		}
+		return n.writeManifests(ctx, pods...)
 	}
-	return n.writeManifests(ctx, pods...)
 }

@@ -116,3 +116,28 @@ func (n *Node) hurryKubelet(ctx context.Context) error {
 	}
 	return n.Host.Services.Restart(ctx, kubelet.Service)
 }
+
+// awaitCertificate waits for the kubelet's TLS bootstrap. A kubelet whose
+// certificate is late has been refused meanwhile, and would sleep for as long
+// again before it registers, so it is restarted.
+func (n *Node) awaitCertificate(ctx context.Context) error {
+	const late = 750 * time.Millisecond
+	bootstrapped, start := kubelet.Bootstrapped(n.Host.Files), time.Now()
+	var lacked time.Duration
+	err := n.Wait(ctx, n.Config.Timeouts().TLSBootstrap, func(ctx context.Context) error {
+		return wait.For(ctx, func(ctx context.Context) error {
+			err := bootstrapped(ctx)
+			if err != nil {
+				lacked = time.Since(start)
+			}
+			return err
+		})
+	})
+	if err != nil || lacked < late || n.plan.skips("kubelet-start") {
+		return err
+	}
+	if err := n.Host.Services.Restart(ctx, kubelet.Service); err != nil {
+		return err
+	}
+	return n.waitForHealthyKubelet(ctx)
+}

@@ -52,7 +52,7 @@ func TestWithNoKubeletToStartAllManifestsAreWrittenAtOnce(t *testing.T) {
 func TestOnlyAccountsThatTheControllerManagerWouldMakeAreMadeForIt(t *testing.T) {
 	for _, version := range []string{"1.31.4", "1.34.3"} {
 		opts := staticpod.Options{Version: release.MustParse(version), NodeName: "a", Address: memoryWorld(t).node("a").address}
-		accounts := cluster.ControllerAccounts(must(staticpod.Build(opts, staticpod.ControllerManager))[0])
+		accounts := cluster.ControllerAccounts(must(staticpod.Build(opts, staticpod.ControllerManager))[0], opts.Version)
 		require.NotEmpty(t, accounts)
 		server := clustertest.New(t, clustertest.Options{Version: opts.Version, Components: []staticpod.Component{staticpod.ControllerManager}})
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
@@ -65,7 +65,7 @@ func TestOnlyAccountsThatTheControllerManagerWouldMakeAreMadeForIt(t *testing.T)
 
 		for _, arg := range []staticpod.Arg{{Name: "controllers", Value: "*,-ttl"}, {Name: "use-service-account-credentials", Value: "false"}} {
 			opts.ControllerManager.Args = []staticpod.Arg{arg}
-			assert.Empty(t, cluster.ControllerAccounts(must(staticpod.Build(opts, staticpod.ControllerManager))[0]), arg.Name)
+			assert.Empty(t, cluster.ControllerAccounts(must(staticpod.Build(opts, staticpod.ControllerManager))[0], opts.Version), arg.Name)
 		}
 	}
 }

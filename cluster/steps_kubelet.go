@@ -172,10 +172,7 @@ func waitForKubelet(ctx context.Context, n *Node) error {
 		return err
 	}
 	n.waitingFor("waiting for the cluster to sign the kubelet's certificate")
-	err := n.Wait(ctx, n.Config.Timeouts().TLSBootstrap, func(ctx context.Context) error {
-		return wait.For(ctx, kubelet.Bootstrapped(n.Host.Files))
-	})
-	if err != nil {
+	if err := n.awaitCertificate(ctx); err != nil {
 		return err
 	}
 	if !n.Config.IsControlPlane() {

@@ -34,6 +34,10 @@ func (v Version) KubeletClientHasOwnBinding() bool {
 // default, to the API server on its own node: from 1.33.
 func (v Version) KubeletLocalMode() bool { return v.from(33, 0) }
 
+// RunsResourceControllers reports whether the controllers of ResourceClaims,
+// ServiceCIDRs and VolumeAttributesClasses all run by default: from 1.34.
+func (v Version) RunsResourceControllers() bool { return v.from(34, 0) }
+
 // NodeLocalCRISocket reports whether a node keeps its runtime's socket in
 // instance-config.yaml, not in a flag and an annotation: from 1.34.
 func (v Version) NodeLocalCRISocket() bool { return v.from(34, 0) }

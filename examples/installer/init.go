@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -20,6 +21,7 @@ func initCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&uploadCerts, "upload-certs", false, "share the certificates with further control planes for two hours")
 	cmd.Flags().BoolVar(&hideSecrets, "skip-token-print", false, "hide the token and the certificate key in the join commands")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		debug.SetGCPercent(30) // init mostly waits, beside a control plane that wants the memory
 		cfg, err := flags.load(cmd, (*kubeadmconfig.Config).ForInit)
 		if err != nil {
 			return err
