@@ -58,7 +58,7 @@ func paceInit(ctx context.Context, n *Node) []Step {
 		case allKeysOurs && (step.named("certs") || step.named("kubeconfig")) &&
 			!slices.ContainsFunc([]string{"certs/ca", "kubeconfig/kubelet", "certs/etcd-ca"}, step.named):
 			// The other keys are made while the kubelet starts.
-			step.After = append(slices.Clip(step.After), "kubeconfig/kubelet")
+			step.After = append(slices.Clip(step.After), "kubelet-start")
 		}
 	}
 	return steps
