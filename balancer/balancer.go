@@ -104,9 +104,6 @@ func Start(ctx context.Context, opts Options) (*Balancer, error) {
 	opts.Port = cmp.Or(opts.Port, DefaultPort)
 	opts.Interval = cmp.Or(opts.Interval, 400*time.Millisecond)
 	opts.Timeout = cmp.Or(opts.Timeout, 1100*time.Millisecond)
-	if opts.Dial == nil {
-		opts.Dial = new(net.Dialer).DialContext
-	}
 	if opts.Memory == nil && opts.Node != nil {
 		opts.Memory = store.Sub(opts.Node, MemoryDir)
 	} else if opts.Memory == nil {

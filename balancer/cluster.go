@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
-	"net"
 	"strconv"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -125,10 +124,7 @@ func KubeProxyPointed(ctx context.Context, client kubernetes.Interface, port uin
 func CheckNames(ctx context.Context, dial endpoint.Dialer, server endpoint.Endpoint, ca *x509.CertPool) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
-	raw, err := dial(ctx, "tcp", server.String())
+	raw, err := dial.DialContext(ctx, "tcp", server.String())
 	if err != nil {
 		return err
 	}

@@ -121,7 +121,7 @@ func (b *Balancer) dial(ctx context.Context, network, address string) (net.Conn,
 		}
 		cancel(os.ErrDeadlineExceeded)
 	}()
-	conn, err := b.opts.Dial(ctx, network, address)
+	conn, err := b.opts.Dial.DialContext(ctx, network, address)
 	if err != nil && errors.Is(context.Cause(ctx), os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("dial %s %s: %w", network, address, os.ErrDeadlineExceeded)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net"
 	"net/http"
 	"net/url"
 
@@ -37,10 +36,7 @@ func (c closingClient) Close() error {
 func connectAPI(config *rest.Config) (kubernetes.Interface, error) {
 	config = rest.CopyConfig(config)
 	config.ContentType = runtime.ContentTypeProtobuf
-	if config.Dial == nil {
-		config.Dial = new(net.Dialer).DialContext
-	}
-	dialled := connrotation.NewDialer(config.Dial)
+	dialled := connrotation.NewDialer(endpoint.Dialer(config.Dial).DialContext)
 	config.Dial = dialled.DialContext
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"path"
 	"strings"
 	"time"
@@ -51,12 +50,9 @@ func (p Plan) withBalancer() Plan {
 type balancing uint16
 
 func (b balancing) start(ctx context.Context, n *Node) error {
-	address, dial := balancer.Address(uint16(b)), n.Host.Dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
+	address := balancer.Address(uint16(b))
 	listens := func(ctx context.Context) error {
-		conn, err := dial(ctx, "tcp", address.String())
+		conn, err := n.Host.Dial.DialContext(ctx, "tcp", address.String())
 		if err != nil {
 			return err
 		}

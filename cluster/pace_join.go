@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"slices"
 	"time"
@@ -58,13 +57,9 @@ func (n *Node) ignoresClients(ctx context.Context, clientURL string) bool {
 	if err != nil {
 		return false
 	}
-	dial := n.Host.Dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
 	ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
 	defer cancel()
-	conn, err := dial(ctx, "tcp", at.Host)
+	conn, err := n.Host.Dial.DialContext(ctx, "tcp", at.Host)
 	if err != nil {
 		return false
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"path"
 	"strings"
 	"time"
@@ -32,7 +31,7 @@ func Detect(ctx context.Context, dial endpoint.Dialer) (string, error) {
 	var found []string
 	for _, socket := range []string{ContainerdSocket, CRIOSocket, DockerSocket} {
 		attempt, cancel := context.WithTimeout(ctx, detectTimeout)
-		conn, err := orDirect(dial)(attempt, "unix", strings.TrimPrefix(socket, "unix://"))
+		conn, err := dial.DialContext(attempt, "unix", strings.TrimPrefix(socket, "unix://"))
 		cancel()
 		if err == nil {
 			conn.Close()
@@ -60,11 +59,4 @@ func socketPath(socket string) (string, error) {
 		return "", fmt.Errorf("the CRI socket %.300q is not of the form unix:///absolute/path", socket)
 	}
 	return path.Clean(file), nil
-}
-
-func orDirect(dial endpoint.Dialer) endpoint.Dialer {
-	if dial == nil {
-		return new(net.Dialer).DialContext
-	}
-	return dial
 }

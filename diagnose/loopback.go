@@ -79,11 +79,7 @@ func nodeName(clients []client) string {
 }
 
 func (l *look) refuses(ctx context.Context, server endpoint.Endpoint) bool {
-	dial := l.Machine.Dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
-	conn, err := dial(ctx, "tcp", server.String())
+	conn, err := l.Machine.Dial.DialContext(ctx, "tcp", server.String())
 	if err == nil {
 		_ = conn.Close()
 	}

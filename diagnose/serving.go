@@ -3,7 +3,6 @@ package diagnose
 import (
 	"context"
 	"crypto/tls"
-	"net"
 	"net/netip"
 	"strings"
 
@@ -20,12 +19,8 @@ func (l *look) servingFindings(ctx context.Context) Findings {
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	dial := l.Machine.Dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
 	at := endpoint.FromAddr(endpoint.Loopback(netip.IPv4Unspecified()), l.settings.Port)
-	conn, err := dial(ctx, "tcp", at.String())
+	conn, err := l.Machine.Dial.DialContext(ctx, "tcp", at.String())
 	if err != nil {
 		return nil
 	}

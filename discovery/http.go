@@ -55,15 +55,11 @@ type network struct {
 }
 
 func (n network) client(config *tls.Config) *http.Client {
-	dial := n.dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
 	return &http.Client{
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
 			DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-				conn, err := dial(ctx, network, address)
+				conn, err := n.dial.DialContext(ctx, network, address)
 				return conn, retry.Again(err) // a tunnel has error types of its own
 			},
 			Proxy:                  n.proxy,

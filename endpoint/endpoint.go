@@ -35,6 +35,14 @@ var ErrInvalid = errors.New("invalid address")
 // nodes through SSH or a proxy. Wherever one is taken, nil dials directly.
 type Dialer func(ctx context.Context, network, address string) (net.Conn, error)
 
+// DialContext calls d, or dials directly if d is nil.
+func (d Dialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	if d == nil {
+		d = new(net.Dialer).DialContext
+	}
+	return d(ctx, network, address)
+}
+
 // Endpoint is a host and a port. The zero value means "not set".
 type Endpoint struct {
 	host Host

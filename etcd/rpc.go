@@ -41,15 +41,13 @@ func (c *Client) conn(at endpoint.Endpoint) (*grpc.ClientConn, error) {
 		_ = conn.Close()
 		delete(c.conns, at)
 	}
-	dial := c.opts.Dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
 	conn, err := grpc.NewClient("passthrough:///"+at.String(),
 		grpc.WithTransportCredentials(c.credentials),
 		grpc.WithNoProxy(),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 2 * callTimeout, Timeout: 2 * callTimeout}),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx, "tcp", at.String()) }))
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			return c.opts.Dial.DialContext(ctx, "tcp", at.String())
+		}))
 	if err == nil {
 		c.conns[at] = conn
 	}

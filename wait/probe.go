@@ -91,10 +91,7 @@ func accepts(dial endpoint.Dialer, address string) Condition {
 
 // connect returns a connection that is closed when ctx ends, however stuck its peer is.
 func connect(ctx context.Context, dial endpoint.Dialer, address string) (net.Conn, error) {
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
-	conn, err := dial(ctx, "tcp", address)
+	conn, err := dial.DialContext(ctx, "tcp", address)
 	if err == nil {
 		context.AfterFunc(ctx, func() { _ = conn.Close() })
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"time"
 
@@ -128,11 +127,7 @@ func (m endpointMove) servesName(ctx context.Context, n *cluster.Node, server en
 	}
 	ctx, cancel := context.WithTimeout(ctx, endpointProbeTimeout)
 	defer cancel()
-	dial := n.Host.Dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
-	conn, err := dial(ctx, "tcp", server.String())
+	conn, err := n.Host.Dial.DialContext(ctx, "tcp", server.String())
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"path"
 	"slices"
 	"time"
@@ -244,11 +243,7 @@ func (v *visit) awaitReload(ctx context.Context) error {
 
 // handshake returns the local API server's certificate, and the names of the CAs that it asks clients for.
 func (v *visit) handshake(ctx context.Context, cas *x509.CertPool) (served *x509.Certificate, accepted [][]byte, _ error) {
-	dial := v.Host.Dial
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
-	raw, err := dial(ctx, "tcp", v.Config.LocalEndpoint().String())
+	raw, err := v.Host.Dial.DialContext(ctx, "tcp", v.Config.LocalEndpoint().String())
 	if err != nil {
 		return nil, nil, err
 	}
