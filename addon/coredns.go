@@ -117,7 +117,7 @@ func buildCoreDNS(opts Options) (coreDNS, error) {
 	domain, domainErr := opts.dnsDomain()
 	address, addressErr := opts.Network.DNSAddr()
 	deployment, deploymentErr := coreDNSDeployment(opts, nil)
-	if err := errors.Join(opts.Version.Check(), domainErr, addressErr, deploymentErr); err != nil {
+	if err := errors.Join(opts.Version.Validate(), domainErr, addressErr, deploymentErr); err != nil {
 		return coreDNS{}, fmt.Errorf("CoreDNS: %w", err)
 	}
 	return coreDNS{

@@ -85,7 +85,7 @@ func EnsureKubeProxy(ctx context.Context, client kubernetes.Interface, opts Opti
 // KubeProxyConfig returns the KubeProxyConfiguration as YAML: the document in
 // opts, if there is one, over kubeadm's defaults.
 func KubeProxyConfig(opts Options) ([]byte, error) {
-	if err := opts.Version.Check(); err != nil {
+	if err := opts.Version.Validate(); err != nil {
 		return nil, fmt.Errorf("kube-proxy: %w", err)
 	}
 	defaults := proxyv1alpha1.KubeProxyConfiguration{BindAddress: "0.0.0.0", ClusterCIDR: opts.Network.Pods.String()}

@@ -111,7 +111,7 @@ func (n *node) WriteFrom(ctx context.Context, file string, write func(io.Writer)
 }
 
 func (*node) Status(context.Context) (cri.Status, error) {
-	return cri.Status{Name: "containerd", Ready: true, CgroupDriver: cri.Systemd, TellsKubelet: true}, nil
+	return cri.Status{Name: "containerd", Ready: true, CgroupDriver: cri.CgroupSystemd, TellsKubelet: true}, nil
 }
 
 func (n *node) HasImage(_ context.Context, image string) (bool, error) {

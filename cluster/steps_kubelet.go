@@ -104,7 +104,7 @@ func (n *Node) waitOptions(ctx context.Context) (wait.Options, error) {
 	settings, err := kubelet.ReadSettings(ctx, n.Host.Files)
 	opts := wait.Options{
 		Dial: n.Host.Dial, Kubelet: settings.Health, IgnoreKubelet: err == nil && settings.Health.IsZero(),
-		OnWait: func(status wait.Status) { n.waitingFor(status.String()) },
+		OnWait: func(reason error) { n.waitingFor(reason.Error()) },
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil // someone else's step set it up, so the defaults are all that is known
@@ -200,7 +200,7 @@ func markNode(ctx context.Context, n *Node) error {
 		return err
 	}
 	timeouts := n.Config.Timeouts()
-	waitOpts := wait.Options{OnWait: func(status wait.Status) { n.waitingFor(status.String()) }}
+	waitOpts := wait.Options{OnWait: func(reason error) { n.waitingFor(reason.Error()) }}
 	err = n.Wait(ctx, timeouts.TLSBootstrap, func(ctx context.Context) error { return wait.NodeRegistered(ctx, client, opts.Name, waitOpts) })
 	if err != nil {
 		return err

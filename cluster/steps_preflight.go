@@ -37,7 +37,7 @@ func runPreflight(ctx context.Context, n *Node) error {
 	}
 	node := n.Config.Registration()
 	pull := preflight.PullOptions{Policy: node.ImagePullPolicy, Serial: node.ImagePullSerial != nil && *node.ImagePullSerial}
-	pull.Progress = func(p preflight.Pull) {
+	pull.OnProgress = func(p preflight.Pull) {
 		if p.State != preflight.Present {
 			n.Progress("%s", p)
 		}

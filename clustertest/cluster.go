@@ -53,8 +53,8 @@ type Cluster struct {
 // fails the test.
 func New(t testing.TB, opts Options) *Cluster {
 	t.Helper()
-	if opts.Progress == nil {
-		opts.Progress = func(message string) { t.Log(message) }
+	if opts.OnProgress == nil {
+		opts.OnProgress = func(message string) { t.Log(message) }
 	}
 	cluster, err := Start(t.Context(), opts)
 	if err != nil {
@@ -87,7 +87,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if opts.Log != nil {
 		c.log = &lockedWriter{writer: opts.Log}
 	}
-	find := ProgramOptions{Version: opts.Version, Dir: opts.ProgramsDir, Progress: opts.Progress}
+	find := ProgramOptions{Version: opts.Version, Dir: opts.ProgramsDir, OnProgress: opts.OnProgress}
 	for _, component := range opts.Components {
 		find.Names = append(find.Names, string(component))
 	}

@@ -36,8 +36,8 @@ type Options struct {
 	// ProgramsDir is a folder that holds the programs. By default they are
 	// installed: see [FindPrograms].
 	ProgramsDir string
-	// Progress is told what is being installed. [New] defaults it to the test's log.
-	Progress func(message string)
+	// OnProgress is told what is being installed. [New] defaults it to the test's log.
+	OnProgress func(message string)
 	// Log receives the output of all components. Writes do not overlap.
 	Log io.Writer
 }

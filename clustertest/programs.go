@@ -43,9 +43,9 @@ type ProgramOptions struct {
 	// defaults are https://dl.k8s.io/release and
 	// https://github.com/etcd-io/etcd/releases/download.
 	KubernetesURL, EtcdURL string
-	// Progress is told what is being installed, and how long that takes. It is
+	// OnProgress is told what is being installed, and how long that takes. It is
 	// not called when everything is there already.
-	Progress func(message string)
+	OnProgress func(message string)
 }
 
 // Programs are the executables of one Kubernetes release and its etcd.
@@ -69,7 +69,7 @@ func (p Programs) Path(name string) string { return p.paths[name] }
 // of processes may call it at once: one installs, and the others wait.
 func FindPrograms(ctx context.Context, opts ProgramOptions) (Programs, error) {
 	version := versionOrDefault(opts.Version)
-	if err := version.Check(); err != nil {
+	if err := version.Validate(); err != nil {
 		return Programs{}, err
 	}
 	names := opts.Names
@@ -138,7 +138,7 @@ func (o ProgramOptions) cacheDir() (string, error) {
 }
 
 func (o ProgramOptions) say(format string, args ...any) {
-	if o.Progress != nil {
-		o.Progress(fmt.Sprintf(format, args...))
+	if o.OnProgress != nil {
+		o.OnProgress(fmt.Sprintf(format, args...))
 	}
 }

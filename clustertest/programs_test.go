@@ -74,7 +74,7 @@ func (m *mirror) publishEtcd(t *testing.T, content fstest.MapFS) {
 func TestDownloadsOnceHoweverManyAsk(t *testing.T) {
 	m := newMirror(t)
 	said := make(chan string, 100)
-	m.opts.Progress = func(message string) { said <- message }
+	m.opts.OnProgress = func(message string) { said <- message }
 	var group errgroup.Group
 	for range 6 {
 		group.Go(func() error {
@@ -90,7 +90,7 @@ func TestDownloadsOnceHoweverManyAsk(t *testing.T) {
 	}
 	assert.Regexp(t, `installing kubernetes v1.34.3 from http.* \(once only: .*minute`, messages)
 
-	m.opts.Progress = func(message string) { t.Error("nothing is left to install, but: ", message) }
+	m.opts.OnProgress = func(message string) { t.Error("nothing is left to install, but: ", message) }
 	programs, err := clustertest.FindPrograms(t.Context(), m.opts)
 	require.NoError(t, err)
 	assert.Len(t, m.files, int(m.requests.Load()))
@@ -185,7 +185,7 @@ func TestUnknownProgramAndOldVersionAreRefused(t *testing.T) {
 }
 
 func TestFindsTheRealPrograms(t *testing.T) {
-	programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Progress: func(message string) { t.Log(message) }})
+	programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{OnProgress: func(message string) { t.Log(message) }})
 	require.NoError(t, err)
 	for name, want := range map[string]string{"kube-apiserver": clustertest.DefaultVersion, "etcd": "3.6."} {
 		out, err := exec.Command(programs.Path(name), "--version").Output()

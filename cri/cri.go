@@ -18,8 +18,8 @@ import (
 
 // The cgroup drivers, spelled as the kubelet spells them.
 const (
-	Systemd  = "systemd"
-	Cgroupfs = "cgroupfs"
+	CgroupSystemd = "systemd"
+	CgroupFS      = "cgroupfs"
 )
 
 // ErrUnavailable is matched by errors that mean that the runtime did not answer.
@@ -54,7 +54,7 @@ type Status struct {
 	// network has no bearing on it: that comes later, with a network add-on.
 	Ready  bool
 	Reason string
-	// CgroupDriver is [Systemd] or [Cgroupfs].
+	// CgroupDriver is [CgroupSystemd] or [CgroupFS].
 	CgroupDriver string
 	// TellsKubelet is whether the runtime has the RuntimeConfig call. The
 	// kubelet then uses the runtime's cgroup driver and disregards its own.

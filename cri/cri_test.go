@@ -29,12 +29,12 @@ func TestStatusFindsTheCgroupDriver(t *testing.T) {
 		driver, pause   string
 		systemdConflict bool
 	}{
-		"containerd with no options":  {&server{config: containerdConfig(runc, "null")}, cri.Cgroupfs, "pause:3.8", true},
-		"containerd set to systemd":   {&server{config: containerdConfig(runc, `{"SystemdCgroup":true}`)}, cri.Systemd, "pause:3.8", false},
+		"containerd with no options":  {&server{config: containerdConfig(runc, "null")}, cri.CgroupFS, "pause:3.8", true},
+		"containerd set to systemd":   {&server{config: containerdConfig(runc, `{"SystemdCgroup":true}`)}, cri.CgroupSystemd, "pause:3.8", false},
 		"a shim that is not known":    {&server{config: containerdConfig("io.containerd.kata.v2", "{}")}, "", "pause:3.8", false},
 		"no configuration":            {&server{}, "", "", false},
-		"RuntimeConfig says systemd":  {&server{linux: &api.LinuxRuntimeConfiguration{}}, cri.Systemd, "", false},
-		"RuntimeConfig says cgroupfs": {&server{linux: &api.LinuxRuntimeConfiguration{CgroupDriver: api.CgroupDriver_CGROUPFS}}, cri.Cgroupfs, "", false},
+		"RuntimeConfig says systemd":  {&server{linux: &api.LinuxRuntimeConfiguration{}}, cri.CgroupSystemd, "", false},
+		"RuntimeConfig says cgroupfs": {&server{linux: &api.LinuxRuntimeConfiguration{CgroupDriver: api.CgroupDriver_CGROUPFS}}, cri.CgroupFS, "", false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := connect(t, c.server).Status(t.Context())
@@ -42,7 +42,7 @@ func TestStatusFindsTheCgroupDriver(t *testing.T) {
 			assert.True(t, got.Ready, "a missing pod network is no fault of the runtime")
 			assert.Equal(t, c.driver, got.CgroupDriver)
 			assert.Equal(t, c.pause, got.SandboxImage)
-			assert.Equal(t, c.systemdConflict, got.Conflicts(cri.Systemd))
+			assert.Equal(t, c.systemdConflict, got.Conflicts(cri.CgroupSystemd))
 			assert.False(t, got.Conflicts(""))
 		})
 	}

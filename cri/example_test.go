@@ -32,11 +32,11 @@ func ExampleConnect() {
 }
 
 func ExampleStatus_Conflicts() {
-	status := cri.Status{Name: "containerd", CgroupDriver: cri.Cgroupfs}
-	fmt.Println(status.Conflicts(cri.Systemd))
+	status := cri.Status{Name: "containerd", CgroupDriver: cri.CgroupFS}
+	fmt.Println(status.Conflicts(cri.CgroupSystemd))
 
 	status.TellsKubelet = true
-	fmt.Println(status.Conflicts(cri.Systemd))
+	fmt.Println(status.Conflicts(cri.CgroupSystemd))
 	// Output:
 	// true
 	// false

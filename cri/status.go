@@ -60,9 +60,9 @@ func readConfig(document string) (driver, sandboxImage string) {
 	}
 	switch handler := config.Containerd.Runtimes[config.Containerd.DefaultRuntimeName]; {
 	case handler.Options.SystemdCgroup || config.SystemdCgroup:
-		driver = Systemd
+		driver = CgroupSystemd
 	case strings.HasPrefix(handler.RuntimeType, "io.containerd.runc."):
-		driver = Cgroupfs
+		driver = CgroupFS
 	}
 	return driver, config.SandboxImage
 }

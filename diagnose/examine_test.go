@@ -168,11 +168,11 @@ func TestExamine(t *testing.T) {
 		}, "", ""},
 		{"the runtime down, and the kubelet with it", func(n *node) { n.down = cri.ErrUnavailable; n.killKubelet("activating", saidBadConfig) }, "RuntimeDown", ""},
 		{"drivers that disagree, and a component killed by it", func(n *node) {
-			n.status.CgroupDriver = cri.Cgroupfs
+			n.status.CgroupDriver = cri.CgroupFS
 			exits("etcd", 0, "closed etcd server")(n)
 		}, "CgroupDriverMismatch", "cgroupDriver in /var/lib/kubelet/config.yaml"},
 		{"a running kubelet's flag outranks its file", func(n *node) {
-			n.status.CgroupDriver = cri.Cgroupfs
+			n.status.CgroupDriver = cri.CgroupFS
 			n.write("/proc/7/cmdline", "kubelet\x00--cgroup-driver=cgroupfs\x00")
 		}, "", ""},
 		{"an image that cannot be pulled", func(n *node) {

@@ -47,7 +47,7 @@ type node struct {
 func newNode(t testing.TB) *node {
 	n := &node{
 		t: t, env: map[string]string{}, servers: map[string]string{}, service: "active",
-		status: cri.Status{Name: "containerd", Ready: true, CgroupDriver: cri.Systemd, SandboxImage: "pause:3.10"},
+		status: cri.Status{Name: "containerd", Ready: true, CgroupDriver: cri.CgroupSystemd, SandboxImage: "pause:3.10"},
 	}
 	n.write("/var/lib/kubelet/config.yaml", kubeletConfig)
 	n.write("/proc/7/cmdline", "/usr/bin/kubelet\x00")

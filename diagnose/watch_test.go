@@ -67,7 +67,7 @@ func TestWatch(t *testing.T) {
 		{"a kubelet that comes back after its pause", script{-1: func(n *node) { n.killKubelet("activating", saidBadConfig) }, 10: revive}, never, 0},
 		{"a runtime that restarts", script{1: func(n *node) { n.down = cri.ErrUnavailable }, 9: func(n *node) { n.down = nil }}, never, 0},
 		{"a runtime that stays down", script{1: func(n *node) { n.down = cri.ErrUnavailable }}, diagnose.RuntimeDown, 16},
-		{"drivers that disagree", script{0: func(n *node) { n.status.CgroupDriver = cri.Cgroupfs }}, diagnose.CgroupDriverMismatch, 2},
+		{"drivers that disagree", script{0: func(n *node) { n.status.CgroupDriver = cri.CgroupFS }}, diagnose.CgroupDriverMismatch, 2},
 		{"a second manifest", script{0: func(n *node) { n.write("/etc/kubernetes/manifests/old", manifest("kube-apiserver")) }}, diagnose.DuplicateManifest, 2},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -123,7 +123,7 @@ func (v validator) version(at field, text string) release.Version {
 	}
 	version, err := release.Parse(text)
 	if err == nil {
-		err = version.Check()
+		err = version.Validate()
 	}
 	if v.addError(at, err); err != nil {
 		return release.Version{}

@@ -109,7 +109,7 @@ func StartKeys(ctx context.Context, s store.Store, keyType pki.KeyType, files ..
 }
 
 func (o Options) planAll(ctx context.Context, s store.Store, ca *pki.CA, files []File) ([]*plan, error) {
-	if err := o.KeyType.Check(); err != nil {
+	if err := o.KeyType.Validate(); err != nil {
 		return nil, err
 	}
 	plans, errs := make([]*plan, len(files)), make([]error, len(files))

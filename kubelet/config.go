@@ -100,7 +100,7 @@ func NewConfig(opts ConfigOptions) (*Config, error) {
 
 func defaultDocument(opts ConfigOptions) (componentconfig.Document, error) {
 	dns, err := opts.Network.DNSAddr()
-	if err := errors.Join(opts.Version.Check(), err, checkCgroupDriver(opts.CgroupDriver)); err != nil {
+	if err := errors.Join(opts.Version.Validate(), err, checkCgroupDriver(opts.CgroupDriver)); err != nil {
 		return nil, err
 	}
 	defaults := kubeletv1beta1.KubeletConfiguration{

@@ -50,7 +50,7 @@ func patchesSetDriver(config *Config, opts NodeOptions) bool {
 }
 
 func render(config *Config, opts NodeOptions) ([]store.File, Settings, error) {
-	if err := opts.Version.Check(); err != nil {
+	if err := opts.Version.Validate(); err != nil {
 		return nil, Settings{}, err
 	}
 	document := config.document.Clone()

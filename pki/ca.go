@@ -52,7 +52,7 @@ func (o CAOptions) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(o)
 
 func (o CAOptions) name() string { return cmp.Or(o.Name, "kubernetes") }
 
-func (o CAOptions) check() error { return cmp.Or(o.KeyType.Check(), checkValidity(o.Validity)) }
+func (o CAOptions) check() error { return cmp.Or(o.KeyType.Validate(), checkValidity(o.Validity)) }
 
 // NewCA makes a root or an intermediate CA.
 func NewCA(opts CAOptions) (*CA, error) {

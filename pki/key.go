@@ -26,8 +26,8 @@ const (
 
 func (t KeyType) orDefault() KeyType { return cmp.Or(t, RSA2048) }
 
-// Check returns an error if t is not one of the key types.
-func (t KeyType) Check() error {
+// Validate returns an error if t is not one of the key types.
+func (t KeyType) Validate() error {
 	switch t.orDefault() {
 	case RSA2048, RSA3072, RSA4096, ECDSAP256, ECDSAP384:
 		return nil
@@ -67,7 +67,7 @@ func GenerateKey(t KeyType) (crypto.Signer, error) {
 	case ECDSAP384:
 		return signer(ecdsa.GenerateKey(elliptic.P384(), rand.Reader))
 	}
-	return nil, t.Check()
+	return nil, t.Validate()
 }
 
 // signer narrows a key to the two kinds that every part of Kubernetes loads.

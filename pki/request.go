@@ -86,7 +86,7 @@ func (r Request) template() (*x509.Certificate, error) {
 	case len(r.Usage.extended()) == 0:
 		return nil, errorf(ErrInvalid, "the certificate for %q needs a usage: ServerAuth, ClientAuth or both", r.CommonName)
 	}
-	if err := cmp.Or(r.KeyType.Check(), checkValidity(r.Validity), checkMargin(r.RenewBefore, r.Validity)); err != nil {
+	if err := cmp.Or(r.KeyType.Validate(), checkValidity(r.Validity), checkMargin(r.RenewBefore, r.Validity)); err != nil {
 		return nil, err
 	}
 	template := &x509.Certificate{

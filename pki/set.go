@@ -151,7 +151,7 @@ func (s Set) check() error {
 		note(leaf.Name, err)
 	}
 	for _, pair := range s.KeyPairs {
-		note(pair.Name, pair.KeyType.Check())
+		note(pair.Name, pair.KeyType.Validate())
 	}
 	return errors.Join(errs...)
 }

@@ -28,7 +28,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	err = preflight.PullImages(ctx, runtime, release.Images{Version: version}.All(), preflight.PullOptions{
-		Progress: func(pull preflight.Pull) { fmt.Println(pull) },
+		OnProgress: func(pull preflight.Pull) { fmt.Println(pull) },
 	})
 	if err != nil {
 		log.Fatal(err)

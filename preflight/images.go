@@ -24,8 +24,8 @@ type PullOptions struct {
 	Policy corev1.PullPolicy
 	// Serial, kubeadm's imagePullSerial, pulls one image at a time, in order.
 	Serial bool
-	// Progress hears of each image as its state changes, one call at a time.
-	Progress func(Pull)
+	// OnProgress hears of each image as its state changes, one call at a time.
+	OnProgress func(Pull)
 }
 
 // PullState is how far an image has come.
@@ -96,8 +96,8 @@ func PullImages(ctx context.Context, runtime cri.Runtime, images []string, opts 
 				if state != Pulling {
 					done++
 				}
-				if opts.Progress != nil {
-					opts.Progress(Pull{image, state, done, len(distinct), time.Since(start)})
+				if opts.OnProgress != nil {
+					opts.OnProgress(Pull{image, state, done, len(distinct), time.Since(start)})
 				}
 			})
 			return nil

@@ -49,7 +49,7 @@ func TestFailedPullIsRetriedAndStopsNoOther(t *testing.T) {
 	}}
 	var progress []string
 	err := preflight.PullImages(t.Context(), runtime, []string{"a", "b", "c"}, preflight.PullOptions{
-		Serial: true, Progress: func(p preflight.Pull) { progress = append(progress, p.String()) },
+		Serial: true, OnProgress: func(p preflight.Pull) { progress = append(progress, p.String()) },
 	})
 	assert.ErrorIs(t, err, missing)
 	assert.Equal(t, []string{"present a (1 of 3)", "pulling b", "failed b (2 of 3)", "pulling c", "pulled c (3 of 3)"}, progress)

@@ -40,7 +40,7 @@ func newNode() *node {
 		hostname: "NODE-1",
 		env:      map[string]string{},
 		commands: map[string]string{"kubelet --version": "Kubernetes v1.34.3-eks-1\n", "systemctl is-enabled": "enabled\n"},
-		status:   cri.Status{Name: "containerd", Ready: true, CgroupDriver: cri.Systemd, SandboxImage: "pause:3.10"},
+		status:   cri.Status{Name: "containerd", Ready: true, CgroupDriver: cri.CgroupSystemd, SandboxImage: "pause:3.10"},
 		files: map[string]string{
 			"/proc/stat":                        "cpu 1\ncpu0 1\ncpu1 1\nintr 5\n",
 			"/proc/meminfo":                     "MemTotal: 4000000 kB\n",

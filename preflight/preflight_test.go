@@ -84,13 +84,13 @@ func TestControlPlaneChecks(t *testing.T) {
 		{"a kubelet newer by a patch", func(n *node) { n.Version = release.MustParse("1.34.0") }, nil},
 		{"a kubelet three minors behind", func(n *node) { n.Version = release.MustParse("1.37.0") }, nil},
 		{"a kubelet four behind an unknown release", func(n *node) { n.Version = release.MustParse("1.38.0") }, []string{"KubeletVersion", "?KubernetesVersion"}},
-		{"the runtime down", func(n *node) { n.down, n.Kubelet.CgroupDriver = cri.ErrUnavailable, cri.Cgroupfs }, []string{"CRI"}},
+		{"the runtime down", func(n *node) { n.down, n.Kubelet.CgroupDriver = cri.ErrUnavailable, cri.CgroupFS }, []string{"CRI"}},
 		{"the runtime not ready", func(n *node) { n.status.Ready = false }, []string{"CRI"}},
 		{"another pause image", func(n *node) { n.SandboxImage = "pause:3.10.1" }, []string{"?SandboxImage"}},
-		{"drivers that disagree", func(n *node) { n.Kubelet.CgroupDriver = cri.Cgroupfs }, []string{"CgroupDriver"}},
-		{"a runtime that tells the kubelet its driver", func(n *node) { n.Kubelet.CgroupDriver, n.status.TellsKubelet = cri.Cgroupfs, true }, nil},
+		{"drivers that disagree", func(n *node) { n.Kubelet.CgroupDriver = cri.CgroupFS }, []string{"CgroupDriver"}},
+		{"a runtime that tells the kubelet its driver", func(n *node) { n.Kubelet.CgroupDriver, n.status.TellsKubelet = cri.CgroupFS, true }, nil},
 		{"a running kubelet's flag outranks its file", func(n *node) {
-			n.Kubelet.CgroupDriver, n.files["/proc/9/cmdline"] = cri.Cgroupfs, "kubelet\x00--cgroup-driver=systemd\x00"
+			n.Kubelet.CgroupDriver, n.files["/proc/9/cmdline"] = cri.CgroupFS, "kubelet\x00--cgroup-driver=systemd\x00"
 		}, nil},
 		{"a driver in the unit's environment", func(n *node) {
 			n.files["/etc/default/kubelet"] = "#KUBELET_EXTRA_ARGS=--cgroup-driver=systemd\nKUBELET_EXTRA_ARGS=\"--cgroup-driver=cgroupfs\"\n"

@@ -19,7 +19,7 @@ var kubeletVersionLine = regexp.MustCompile(`Kubernetes (v1\.(\d{1,4})\.\S+)`)
 // warns of one that is newer than it knows.
 func KubernetesVersion(version release.Version) Check {
 	return Check{"KubernetesVersion", func(context.Context) error {
-		if err := version.Check(); err != nil {
+		if err := version.Validate(); err != nil {
 			return err
 		}
 		if warning := version.Warning(); warning != "" {

@@ -25,7 +25,7 @@ func ExampleImages() {
 }
 
 func ExampleVersion_Check() {
-	fmt.Println(release.MustParse("v1.29.0").Check())
+	fmt.Println(release.MustParse("v1.29.0").Validate())
 	// Output: unsupported Kubernetes version v1.29.0: use v1.31.0 or later
 }
 

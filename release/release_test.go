@@ -51,7 +51,7 @@ func TestAnUnsetVersionStaysUnsetAndActsAsTheNewest(t *testing.T) {
 	require.NoError(t, json.Unmarshal([]byte(`""`), &v))
 	assert.True(t, v.IsZero())
 	assert.Empty(t, v.String())
-	assert.NoError(t, v.Check())
+	assert.NoError(t, v.Validate())
 	assert.Zero(t, v.Compare(release.Newest()))
 	assert.Equal(t, release.Images{Version: release.Newest()}.All(), release.Images{}.All())
 }
@@ -67,12 +67,12 @@ func TestCompare(t *testing.T) {
 }
 
 func TestAnOlderMinorIsRefusedAndANewerOneWarnedAbout(t *testing.T) {
-	assert.ErrorIs(t, release.MustParse("1.30.14").Check(), release.ErrUnsupported)
-	assert.NoError(t, release.MustParse("1.31.0-rc.1").Check())
+	assert.ErrorIs(t, release.MustParse("1.30.14").Validate(), release.ErrUnsupported)
+	assert.NoError(t, release.MustParse("1.31.0-rc.1").Validate())
 	assert.Empty(t, release.MustParse("1.37.9").Warning())
 
 	future := release.MustParse("1.40.1")
-	assert.NoError(t, future.Check())
+	assert.NoError(t, future.Validate())
 	assert.Contains(t, future.Warning(), "v1.40.1")
 	assert.Equal(t, release.Newest().EtcdTag(), future.EtcdTag())
 	assert.Equal(t, "registry.k8s.io/kube-proxy:v1.40.1", release.Images{Version: future}.KubeProxy())

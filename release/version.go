@@ -5,7 +5,7 @@
 // [Version.KubeletLocalMode]. No other package compares version numbers.
 //
 // Minors from [Oldest] to [Newest] are known. An older one fails
-// [Version.Check]; a newer one gets the newest rules and a [Version.Warning].
+// [Version.Validate]; a newer one gets the newest rules and a [Version.Warning].
 //
 // Before an upgrade, [Version.RefusesFlag] and [Etcd.RefusesFlags] say which
 // settings would keep a program from starting.
@@ -110,8 +110,8 @@ func (v Version) Prerelease() string {
 	return version.MustParseSemantic(v.OrNewest().String()).PreRelease()
 }
 
-// Check returns an error if the version is too old to be set up.
-func (v Version) Check() error {
+// Validate returns an error if the version is too old to be set up.
+func (v Version) Validate() error {
 	if v.Minor() < oldestMinor {
 		return fmt.Errorf("%w %s: use %s or later", ErrUnsupported, v, Oldest())
 	}

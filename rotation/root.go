@@ -27,8 +27,8 @@ const (
 // Roots lists the roots.
 func Roots() []Root { return []Root{ClusterCA, EtcdCA, FrontProxyCA, ServiceAccount} }
 
-// Check returns an error if r is not one of the roots.
-func (r Root) Check() error {
+// Validate returns an error if r is not one of the roots.
+func (r Root) Validate() error {
 	if !slices.Contains(Roots(), r) {
 		return fmt.Errorf("%.40q is no root of trust: choose one of %v", string(r), Roots())
 	}

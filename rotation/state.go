@@ -106,7 +106,7 @@ func (s State) check() error {
 	case s.ID == "" || s.Stage != Done && !slices.Contains(Stages(), s.Stage):
 		return fmt.Errorf("rotation %.40q has the stage %.40q", s.ID, s.Stage)
 	}
-	return s.Root.Check()
+	return s.Root.Validate()
 }
 
 func (s State) keyCheck(key certshare.Key) string {

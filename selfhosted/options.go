@@ -108,7 +108,7 @@ func (o Options) withDefaults() (Options, error) {
 		o.Certificates.Admin = kubeconfig.Admin
 	}
 
-	problems := []error{pods.Version.Check()}
+	problems := []error{pods.Version.Validate()}
 	check := func(ok bool, what, format string, args ...any) {
 		if !ok {
 			problems = append(problems, invalid(what, format, args...))

@@ -79,9 +79,9 @@ func (args Args) Strings() []string {
 
 var flagName = regexp.MustCompile(`^[A-Za-z0-9][-A-Za-z0-9._]*$`)
 
-// Check reports every flag that would not reach a program as one flag with
+// Validate reports every flag that would not reach a program as one flag with
 // that value. It quotes no value, since one may be secret.
-func (args Args) Check() error {
+func (args Args) Validate() error {
 	var problems []error
 	for _, arg := range args {
 		name := arg.Name

@@ -42,7 +42,7 @@ func (o Options) flags(c Component) (Args, error) {
 		return nil, err
 	}
 	args := sortedArgs(defaults).With(o.of(c).Args...)
-	return args, args.Check()
+	return args, args.Validate()
 }
 
 func (o Options) apiServerFlags() (map[string]string, error) {

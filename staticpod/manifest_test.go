@@ -169,7 +169,7 @@ func TestAnyValueStaysOneValue(t *testing.T) {
 func FuzzArgumentValues(f *testing.F) {
 	f.Add("a \"b\"\n- --c")
 	f.Fuzz(func(t *testing.T, value string) {
-		if (staticpod.Args{{Name: "x", Value: value}}).Check() == nil {
+		if (staticpod.Args{{Name: "x", Value: value}}).Validate() == nil {
 			staysOneValue(t, value)
 		}
 	})

@@ -156,7 +156,7 @@ func (o Options) withDefaults() (Options, error) {
 		o.SignerCertFile = o.pki(cmp.Or(o.SignerCertFile, "ca.crt"))
 	}
 	problems := []error{
-		o.Version.Check(),
+		o.Version.Validate(),
 		checkPath("CertificatesDir", o.CertificatesDir),
 		checkPath("KubeconfigDir", o.KubeconfigDir),
 		checkPath("Etcd.DataDir", o.Etcd.DataDir),

@@ -15,7 +15,7 @@ import (
 // and keeps the rest of the pod. A flag that is given several times gets all of
 // its values, in order. If anything changes, the kubelet restarts the component.
 func SetFlags(ctx context.Context, manifests store.Store, c Component, flags ...Arg) (store.Changes, error) {
-	if err := Args(flags).Check(); err != nil {
+	if err := Args(flags).Validate(); err != nil {
 		return nil, err
 	}
 	data, err := manifests.Read(ctx, c.FileName())

@@ -31,8 +31,8 @@ func (s *script) on(cue string, step func() error) {
 
 func (s *script) options(t *testing.T) wait.Options {
 	t.Cleanup(func() { assert.Empty(t, s.cues, "the wait ended before it saw these") })
-	return wait.Options{OnWait: func(status wait.Status) {
-		if len(s.cues) > 0 && strings.Contains(status.String(), s.cues[0]) {
+	return wait.Options{OnWait: func(reason error) {
+		if len(s.cues) > 0 && strings.Contains(reason.Error(), s.cues[0]) {
 			assert.NoError(t, s.steps[0]())
 			s.cues, s.steps = s.cues[1:], s.steps[1:]
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/big"
@@ -70,7 +71,11 @@ func TestTheWaitReportsWhatIsStillPendingAndWhy(t *testing.T) {
 		var told []wait.Status
 		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
 		defer cancel()
-		err := wait.ControlPlane(ctx, render(t), wait.Options{Dial: n.dial, OnWait: func(s wait.Status) { told = append(told, s) }})
+		err := wait.ControlPlane(ctx, render(t), wait.Options{Dial: n.dial, OnWait: func(reason error) {
+			status, ok := errors.AsType[wait.Status](reason)
+			assert.True(t, ok)
+			told = append(told, status)
+		}})
 		var timeout *wait.TimeoutError
 		require.ErrorAs(t, err, &timeout)
 		assert.Equal(t, []string{"kube-apiserver", "kube-scheduler"}, timeout.Pending)

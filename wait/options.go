@@ -37,6 +37,6 @@ type Options struct {
 	IgnoreKubelet bool
 
 	// OnWait is told whenever what is pending, or what was seen of it,
-	// changes. Calls do not overlap.
-	OnWait func(Status)
+	// changes. The reason is a [Status]. Calls do not overlap.
+	OnWait func(reason error)
 }

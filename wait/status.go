@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Status says how a wait stands.
+// Status says how a wait stands. As an error it matches what was last seen.
 type Status struct {
 	// Pending names what is still waited for, such as "kube-scheduler".
 	Pending []string
@@ -16,10 +16,13 @@ type Status struct {
 	Waited time.Duration
 }
 
-// String reads like "waiting for etcd: http://127.0.0.1:2381/readyz answered 503".
-func (s Status) String() string {
+// Error reads like "waiting for etcd: http://127.0.0.1:2381/readyz answered 503".
+func (s Status) Error() string {
 	return fmt.Sprintf("waiting for %s: %v", strings.Join(s.Pending, ", "), s.Last)
 }
+
+// Unwrap returns Last.
+func (s Status) Unwrap() error { return s.Last }
 
 // TimeoutError reports a wait that reached its deadline. It matches
 // [context.DeadlineExceeded] and whatever was last seen.

@@ -65,7 +65,7 @@ type goal struct {
 
 // forAll waits until each goal has held once. They are polled apart, so that
 // one that hangs does not hide the others.
-func forAll(ctx context.Context, onWait func(Status), goals ...goal) error {
+func forAll(ctx context.Context, onWait func(error), goals ...goal) error {
 	if _, ok := ctx.Deadline(); !ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, DefaultTimeout)
@@ -124,7 +124,7 @@ func pause(ctx context.Context, d time.Duration) {
 // board holds what was last seen of each goal: nil once it has held.
 type board struct {
 	start  time.Time
-	onWait func(Status)
+	onWait func(error)
 	goals  []goal
 
 	mu   sync.Mutex

@@ -75,7 +75,7 @@ func Root(host cluster.Host, root rotation.Root, opts Options) cluster.Plan {
 	for i := 1; i < len(steps); i++ {
 		steps[i].After = []string{steps[i-1].Name}
 	}
-	return cluster.NewPlan("rotate", host, steps...).Refuse(root.Check())
+	return cluster.NewPlan("rotate", host, steps...).Refuse(root.Validate())
 }
 
 // rotator holds no progress: each step reads that from the cluster.

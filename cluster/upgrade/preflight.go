@@ -192,7 +192,7 @@ func (u *run) pullImages(ctx context.Context, n *cluster.Node) error {
 	if err != nil {
 		return err
 	}
-	pull := preflight.ImagePull(runtime, images, preflight.PullOptions{Policy: u.ImagePullPolicy, Serial: on(u.ImagePullSerial), Progress: func(p preflight.Pull) {
+	pull := preflight.ImagePull(runtime, images, preflight.PullOptions{Policy: u.ImagePullPolicy, Serial: on(u.ImagePullSerial), OnProgress: func(p preflight.Pull) {
 		if p.State != preflight.Present {
 			n.Progress("%s", p)
 		}

@@ -227,5 +227,5 @@ func (u *run) chooseVersion(ctx context.Context, n *cluster.Node) (release.Versi
 	if resolved.Fallback != nil {
 		n.Warn("%v", resolved.Fallback)
 	}
-	return resolved.Version, errors.Join(err, resolved.Version.Check())
+	return resolved.Version, errors.Join(err, resolved.Version.Validate())
 }

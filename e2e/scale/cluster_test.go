@@ -163,7 +163,7 @@ func (*memoryNode) Restart(context.Context, string) error          { return nil 
 func (*memoryNode) HasImage(context.Context, string) (bool, error) { return true, nil }
 
 func (*memoryNode) Status(context.Context) (cri.Status, error) {
-	return cri.Status{Ready: true, CgroupDriver: cri.Systemd}, nil
+	return cri.Status{Ready: true, CgroupDriver: cri.CgroupSystemd}, nil
 }
 
 func (n *memoryNode) Pods(context.Context, string) (pods []cri.Pod, _ error) {

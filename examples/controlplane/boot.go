@@ -82,8 +82,8 @@ type servers struct {
 func (s *servers) find(ctx context.Context) (_ string, err error) {
 	s.programs, err = clustertest.FindPrograms(ctx, clustertest.ProgramOptions{
 		Version: s.opts.Version, Dir: s.opts.ProgramsDir,
-		Names:    []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"},
-		Progress: func(message string) { fmt.Fprintln(os.Stderr, message) },
+		Names:      []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"},
+		OnProgress: func(message string) { fmt.Fprintln(os.Stderr, message) },
 	})
 	return fmt.Sprintf("Kubernetes %s in %s", s.programs.Version, filepath.Dir(s.programs.Path("kubectl"))), err
 }
