@@ -81,9 +81,9 @@ func controlPlaneRBAC(version release.Version) []upsert.Object {
 	})
 }
 
-// callAPI runs calls with the node's client, within the time that the
+// CallAPI runs calls with [Node.Client], within the time that the
 // configuration gives them, and reports their changes.
-func (n *Node) callAPI(ctx context.Context, call func(context.Context, kubernetes.Interface) (store.Changes, error)) error {
+func (n *Node) CallAPI(ctx context.Context, call func(context.Context, kubernetes.Interface) (store.Changes, error)) error {
 	client, err := n.Client(ctx)
 	if err != nil {
 		return err
@@ -95,13 +95,13 @@ func (n *Node) callAPI(ctx context.Context, call func(context.Context, kubernete
 }
 
 func (n *Node) ensureObjects(ctx context.Context, objects ...upsert.Object) error {
-	return n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		return upsert.Objects(ctx, client, objects...)
 	})
 }
 
 func uploadClusterConfig(ctx context.Context, n *Node) error {
-	return n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		return kubeadmconfig.Upload(ctx, client, n.Config.Cluster)
 	})
 }
@@ -133,7 +133,7 @@ func uploadCertificates(ctx context.Context, n *Node) error {
 	if err := n.remember(ctx, func(r *record) { r.CertificateKey = key.Reveal() }); err != nil {
 		return err
 	}
-	err := n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	err := n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		return certshare.Upload(ctx, client, n.PKI(), key, n.Config.CertShareOptions(n.Host.Files))
 	})
 	if err == nil {
@@ -176,7 +176,7 @@ func createTokens(ctx context.Context, n *Node) error {
 	if err := n.ensureObjects(ctx, token.RBAC()...); err != nil {
 		return err
 	}
-	return n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		for _, wanted := range tokens {
 			_, change, err := token.Ensure(ctx, client, wanted)
 			if err := n.didOne(change, err); err != nil {
@@ -189,7 +189,7 @@ func createTokens(ctx context.Context, n *Node) error {
 
 // withdrawTokens deletes those of a failed init's tokens that its correction no longer wants.
 func (n *Node) withdrawTokens(ctx context.Context, wanted []string) error {
-	return n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (_ store.Changes, err error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (_ store.Changes, err error) {
 		for _, earlier := range n.recorded().Tokens {
 			if !n.finished && !slices.Contains(wanted, earlier) {
 				err = errors.Join(err, n.didOne(token.Delete(ctx, client, earlier)))
@@ -226,7 +226,7 @@ func (n *Node) install(ctx context.Context, ensure func(context.Context, kuberne
 	if err != nil {
 		return err
 	}
-	return n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		return ensure(ctx, client, opts)
 	})
 }
@@ -240,7 +240,7 @@ func showJoinCommand(ctx context.Context, n *Node) error {
 	}
 	invitation := discovery.Invitation{Endpoint: n.Config.Endpoint(), Pins: ca.Pins()}
 	key, _ := certshare.ParseKey(n.recorded().CertificateKey)
-	err = n.callAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	err = n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		if owner, err := token.Get(ctx, client, certshare.OwnerID); errors.Is(err, token.ErrNotFound) || owner.Expired(time.Now()) {
 			key = certshare.Key{} // the upload has expired
 		}

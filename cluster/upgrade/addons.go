@@ -175,7 +175,7 @@ func (w workload[T]) upgrade(ctx context.Context, u *run, n *cluster.Node, prepa
 	if err != nil {
 		return err
 	}
-	return callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		changes, err := upsert.Objects(ctx, client, onlyRBAC(objects)...)
 		if err == nil && prepare != nil {
 			var change store.Change
@@ -207,7 +207,7 @@ func (u *run) kubeProxy(ctx context.Context, n *cluster.Node) error {
 		if err != nil {
 			return err
 		}
-		err = callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+		err = n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 			changes, err := addon.ReconfigureKubeProxy(ctx, client, opts)
 			if len(changes) == 0 && err == nil {
 				n.Warn("the %s has no effect: the cluster has no kube-proxy", kubeadmconfig.KubeProxyKind)

@@ -66,7 +66,7 @@ func (u *run) controlPlane(ctx context.Context, n *cluster.Node) error {
 		}
 	}
 	// An API server whose certificate has no group needs this before it starts.
-	err := callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	err := n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		return upsert.Objects(ctx, client, kubelet.APIServerRBAC(u.version)...)
 	})
 	if err != nil {

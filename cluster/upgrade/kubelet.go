@@ -258,7 +258,7 @@ func (u *run) postUpgrade(ctx context.Context, n *cluster.Node) error {
 		return err
 	}
 	var state nodeState
-	err = callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	err = n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		_, change, err := upsert.Edit(ctx, client.CoreV1().Nodes(), n.Config.Registration().Name, func(node *corev1.Node) error {
 			state = stateOf(node)
 			if !features.NodeLocalCRISocket && !metav1.HasAnnotation(node.ObjectMeta, kubelet.CRISocketAnnotation) {

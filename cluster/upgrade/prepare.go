@@ -107,23 +107,9 @@ func allowing(n *cluster.Node, timeout time.Duration) *cluster.Node {
 	return &own
 }
 
-// callAPI runs calls with the node's client, within the time that the
-// configuration gives them, and reports their changes.
-func callAPI(ctx context.Context, n *cluster.Node, call func(context.Context, kubernetes.Interface) (store.Changes, error)) error {
-	client, err := n.Client(ctx)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, n.Config.Timeouts().KubernetesAPICall)
-	defer cancel()
-	changes, err := call(ctx, client)
-	n.Report(changes...)
-	return err
-}
-
-// askAPI is callAPI for calls that change nothing.
+// askAPI is Node.CallAPI for calls that change nothing.
 func askAPI(ctx context.Context, n *cluster.Node, ask func(context.Context, kubernetes.Interface) error) error {
-	return callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		return nil, ask(ctx, client)
 	})
 }

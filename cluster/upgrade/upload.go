@@ -24,7 +24,7 @@ func (u *run) uploadCluster(ctx context.Context, n *cluster.Node) error {
 		}
 		return err
 	}
-	return callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		return UploadConfig(ctx, client, u.target)
 	})
 }
@@ -57,7 +57,7 @@ func UploadConfig(ctx context.Context, client kubernetes.Interface, c *kubeadmco
 // uploadKubelet leaves the stored text alone unless the caller gave another.
 func (u *run) uploadKubelet(ctx context.Context, n *cluster.Node) error {
 	k := u.kubelet
-	return callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (changes store.Changes, err error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (changes store.Changes, err error) {
 		objects := k.shared.Objects()
 		if bytes.Equal(k.stored.Marshal(), k.shared.Marshal()) {
 			objects = onlyRBAC(objects)
@@ -79,7 +79,7 @@ func (u *run) restoreJoinRBAC(ctx context.Context, n *cluster.Node) error {
 	if err != nil {
 		return err
 	}
-	return callAPI(ctx, n, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
+	return n.CallAPI(ctx, func(ctx context.Context, client kubernetes.Interface) (store.Changes, error) {
 		return upsert.Objects(ctx, client, onlyRBAC(objects)...)
 	})
 }
