@@ -21,8 +21,6 @@ import (
 const (
 	// ControlPlaneLabel is a control plane's label, and the key of its default taint.
 	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
-	// ExcludeFromBalancersLabel keeps external load balancers off a control plane.
-	ExcludeFromBalancersLabel = corev1.LabelNodeExcludeBalancers
 	// CRISocketAnnotation tells kubeadm the runtime's socket, through 1.33.
 	CRISocketAnnotation = "kubeadm.alpha.kubernetes.io/cri-socket"
 )
@@ -59,7 +57,7 @@ func MarkNode(node *corev1.Node, opts NodeOptions) error {
 	if !opts.ControlPlane {
 		return nil
 	}
-	for _, label := range []string{ControlPlaneLabel, ExcludeFromBalancersLabel} {
+	for _, label := range []string{ControlPlaneLabel, corev1.LabelNodeExcludeBalancers} {
 		if !metav1.HasLabel(node.ObjectMeta, label) {
 			metav1.SetMetaDataLabel(&node.ObjectMeta, label, "")
 		}

@@ -104,7 +104,7 @@ func Run(ctx context.Context, checks []Check, ignore ...string) (warnings []Prob
 			continue
 		}
 		problem := Problem{checks[i].Name, result}
-		if _, mild := errors.AsType[warning](result); mild || Ignored(problem.Check, ignore...) {
+		if _, mild := errors.AsType[warning](result); mild || ignored(problem.Check, ignore...) {
 			warnings = append(warnings, problem)
 		} else {
 			failures = append(failures, problem)
@@ -116,8 +116,8 @@ func Run(ctx context.Context, checks []Check, ignore ...string) (warnings []Prob
 	return warnings, nil
 }
 
-// Ignored reports whether a list of names, as [Run] takes it, covers a check.
-func Ignored(check string, ignore ...string) bool {
+// ignored reports whether a list of names, as [Run] takes it, covers a check.
+func ignored(check string, ignore ...string) bool {
 	for name := range strings.SplitSeq(strings.Join(ignore, ","), ",") {
 		if name = strings.TrimSpace(name); name != "" && (strings.EqualFold(name, check) || strings.EqualFold(name, IgnoreAll)) {
 			return true

@@ -18,7 +18,7 @@ import (
 // Get returns the token that an id or a whole token names, expired or not. If
 // there is none, the error matches [ErrNotFound].
 func Get(ctx context.Context, client kubernetes.Interface, id string) (Info, error) {
-	id, err := ParseID(id)
+	id, err := parseID(id)
 	if err != nil {
 		return Info{}, err
 	}

@@ -86,9 +86,9 @@ func MustParse(s string) Token {
 	return t
 }
 
-// ParseID returns the id from an id or from a whole token. Its errors never
+// parseID returns the id from an id or from a whole token. Its errors never
 // quote the input.
-func ParseID(idOrToken string) (string, error) {
+func parseID(idOrToken string) (string, error) {
 	if id := clean(idOrToken); bootstraputil.IsValidBootstrapTokenID(id) {
 		return id, nil
 	}

@@ -97,7 +97,7 @@ func Ensure(ctx context.Context, client kubernetes.Interface, opts Options) (Inf
 // an id or a whole token names. edit may be called more than once, each time
 // on what the cluster holds then; an error from it ends the call.
 func Update(ctx context.Context, client kubernetes.Interface, id string, edit func(*Info) error) (Info, error) {
-	id, err := ParseID(id)
+	id, err := parseID(id)
 	if err != nil {
 		return Info{}, err
 	}
@@ -143,7 +143,7 @@ func Extend(ctx context.Context, client kubernetes.Interface, id string, ttl tim
 // Delete removes the token that an id or a whole token names. If there is
 // none, the change is [store.Unchanged].
 func Delete(ctx context.Context, client kubernetes.Interface, id string) (store.Change, error) {
-	id, err := ParseID(id)
+	id, err := parseID(id)
 	if err != nil {
 		return store.Change{}, err
 	}
