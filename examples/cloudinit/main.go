@@ -52,7 +52,12 @@ func main() {
 }
 
 func run(ctx context.Context, configFile string, out io.Writer) error {
-	data, err := store.Dir(filepath.Dir(configFile)).Read(ctx, filepath.Base(configFile))
+	in, err := os.Open(configFile) // it may be a pipe, such as /dev/stdin
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	data, err := io.ReadAll(io.LimitReader(in, 4<<20+1)) // a byte more than Parse takes
 	if err != nil {
 		return err
 	}

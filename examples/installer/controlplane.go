@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/controlplane"
-	"github.com/kubeboot/kubeboot/store"
 )
 
 func controlPlaneCommand() *cobra.Command {
@@ -85,15 +83,4 @@ func compareControlPlanes(cmd *cobra.Command, files []string) error {
 	}
 	fmt.Fprintf(out, "No differences among %d.\n", len(all))
 	return nil
-}
-
-func parseFile[T any](cmd *cobra.Command, file string, parse func([]byte) (T, error)) (value T, err error) {
-	data, err := store.Dir(filepath.Dir(file)).Read(cmd.Context(), filepath.Base(file))
-	if err != nil {
-		return value, err
-	}
-	if value, err = parse(data); err != nil {
-		return value, fmt.Errorf("%s: %w", file, err)
-	}
-	return value, nil
 }

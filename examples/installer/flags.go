@@ -13,7 +13,6 @@ import (
 
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/kubeconfig"
-	"github.com/kubeboot/kubeboot/store"
 )
 
 // readConfig reads the file that --config names. With none, all is default.
@@ -21,15 +20,7 @@ func readConfig(cmd *cobra.Command, file string) (*kubeadmconfig.Config, error) 
 	if file == "" {
 		return &kubeadmconfig.Config{}, nil
 	}
-	data, err := store.Dir(filepath.Dir(file)).Read(cmd.Context(), filepath.Base(file))
-	if err != nil {
-		return nil, err
-	}
-	cfg, err := kubeadmconfig.Parse(data)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", file, err)
-	}
-	return cfg, nil
+	return parseFile(cmd, file, kubeadmconfig.Parse)
 }
 
 // parsedFlags are flags whose values may be secret. The flag parser would quote
