@@ -24,7 +24,7 @@ func ExampleImages() {
 	// registry.k8s.io/etcd:3.6.5-0
 }
 
-func ExampleVersion_Check() {
+func ExampleVersion_Validate() {
 	fmt.Println(release.MustParse("v1.29.0").Validate())
 	// Output: unsupported Kubernetes version v1.29.0: use v1.31.0 or later
 }
