@@ -13,8 +13,16 @@
 //   - [github.com/kubeboot/kubeboot/wait]: readiness
 //
 // [github.com/kubeboot/kubeboot/cluster] puts them in order as init, join and
-// reset, and [github.com/kubeboot/kubeboot/clustertest] runs a real control
-// plane for your tests.
+// reset. For a cluster that runs, whoever made it:
+//
+//   - [github.com/kubeboot/kubeboot/cluster/upgrade]: a new version or configuration
+//   - [github.com/kubeboot/kubeboot/cluster/rotate]: renewed certificates and new CAs
+//   - [github.com/kubeboot/kubeboot/cluster/repair]: rescues after an accident
+//
+// An operator keeps a PKI in Secrets with
+// [github.com/kubeboot/kubeboot/secretstore], and runs a control plane as
+// Deployments with [github.com/kubeboot/kubeboot/selfhosted].
+// [github.com/kubeboot/kubeboot/clustertest] runs a real one for your tests.
 //
 // All of them keep to the same rules:
 //

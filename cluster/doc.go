@@ -16,4 +16,7 @@
 // The steps only put calls to the other packages in order. With no node at all,
 // [Render] writes a control plane's files to any store, and [JoinObjects]
 // returns what a cluster needs before nodes can join it.
+//
+// The flows for a cluster that runs are in the packages cluster/upgrade,
+// cluster/rotate and cluster/repair. [NewPlan] makes one of your own.
 package cluster

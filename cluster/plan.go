@@ -50,9 +50,9 @@ func (s Step) phase() string {
 // ErrUnknownStep reports a name that is no step or phase of the plan.
 var ErrUnknownStep = errors.New("no such step")
 
-// Plan is a flow that has not run yet: [Init], [Join] or [Reset]. Its methods
-// return a changed copy, and a mistake in any of them is returned by [Plan.Run]
-// before anything is done. A plan can be run any number of times.
+// Plan is a flow that has not run yet, such as [Init]. Its methods return a
+// changed copy, and a mistake in any of them is returned by [Plan.Run] before
+// anything is done. A plan can be run any number of times.
 type Plan struct {
 	flow   flow
 	config *kubeadmconfig.Config

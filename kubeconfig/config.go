@@ -7,7 +7,8 @@
 //	admin, err := kubeconfig.ForClient(server, ca, kubeconfig.Admin)
 //
 // [ClusterFiles] lists the five files of a control-plane node, and [Ensure]
-// makes a store hold them, keeping what is valid.
+// makes a store hold them, keeping what is valid. [Renew] reissues the
+// certificate in one, whoever made it.
 //
 // [Parse] reads bytes. [Load] reads a file from a store, and reads the
 // certificate, key and token files that it names through the same store, so

@@ -63,7 +63,7 @@ func Ensure(ctx context.Context, s store.Store, ca *pki.CA, opts Options, files 
 // EnsureCSRs is for an external CA. For each file that lacks a good
 // certificate, it writes the kubeconfig with a key, and a CSR beside it as
 // NAME.csr. Existing keys are kept. Put the signed certificate in with
-// [Config.Key] and [Config.WithPair], or as client-certificate-data.
+// [Install], or as client-certificate-data.
 func EnsureCSRs(ctx context.Context, s store.Store, ca *pki.CA, opts Options, files ...File) (store.Changes, error) {
 	plans, err := opts.planAll(ctx, s, ca, files)
 	if err != nil {

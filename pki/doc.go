@@ -17,5 +17,8 @@
 // key cannot leave its hardware signs through [Set.WithSigner], and is
 // read back with [Set.LoadCA].
 //
+// [Renew] needs no Set: it reissues a certificate from the old one, whoever
+// made that.
+//
 // Nothing here touches the network, and no type prints a private key.
 package pki

@@ -1,9 +1,9 @@
 // Package store says where files live, and what an Ensure did to them.
 //
 // Every package that writes files takes a [Store]: a folder ([Dir]), memory
-// ([Memory]), a record of changes laid over another store ([Overlay]), or your
-// own five methods over SSH or a database. Every Ensure function reports
-// [Changes], and is safe to call twice.
+// ([Memory]), a record of changes laid over another store ([Overlay]),
+// Secrets (package secretstore), or your own five methods over SSH or a
+// database. Every Ensure function reports [Changes], and is safe to call twice.
 package store
 
 import (
