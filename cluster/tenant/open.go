@@ -38,7 +38,7 @@ const (
 // record is what spares a later call its look at the tenant.
 type record struct {
 	Format int `json:"format"`
-	// Digest covers the configuration, the CA and the invitation.
+	// Digest covers the configuration, the patches, the CA and the invitation.
 	Digest string `json:"digest"`
 	// Due is when to replace the token, or zero for never.
 	Due time.Time `json:"due,omitzero"`
@@ -50,8 +50,8 @@ type record struct {
 //
 // The token is replaced half way through its life, and the old one works to
 // its end. Call Open again at the changes' [store.Changes.Due]. Until then it
-// does not contact the tenant, unless the configuration, the CA or the
-// invitation has changed; remove the invitation to make it.
+// does not contact the tenant, unless the configuration, the patches, the CA or
+// the invitation has changed; remove the invitation to make it.
 func (t *Tenant) Open(ctx context.Context, credentials, invitation store.Store) (store.Changes, error) {
 	ca, err := pki.LoadCertificates(ctx, credentials, pki.ClusterCA)
 	if err != nil {
@@ -82,6 +82,10 @@ func (t *Tenant) Open(ctx context.Context, credentials, invitation store.Store) 
 	next := record{Format: recordFormat, Digest: t.digest(ca, files)}
 	if !invite.Expires.IsZero() {
 		next.Due = now.Add(invite.Expires.Sub(now) / 2).UTC()
+		// Or each new setting would keep the token on offer until nearer its end.
+		if invite.Token == wanted.Token && !last.Due.IsZero() && last.Due.Before(next.Due) {
+			next.Due = last.Due
+		}
 	}
 	data, err := json.Marshal(next)
 	if err != nil {
@@ -119,7 +123,7 @@ func readInvitation(ctx context.Context, s store.Store) (files map[string]string
 }
 
 func (t *Tenant) digest(ca []*x509.Certificate, files map[string]string) string {
-	data, _ := json.Marshal([]any{t.config, pki.EncodeCertificates(ca...), files[TokenFile], files[CommandFile]}) // validated as JSON
+	data, _ := json.Marshal([]any{t.config, t.Components.Patches, pki.EncodeCertificates(ca...), files[TokenFile], files[CommandFile]}) // validated as JSON
 	return fmt.Sprintf("%x", sha256.Sum256(data))
 }
 
@@ -132,6 +136,14 @@ func (t *Tenant) invite(ctx context.Context, credentials store.Store, ca []*x509
 	changes, err := t.configure(ctx, client, ca)
 	if err != nil {
 		return changes, discovery.Invitation{}, err
+	}
+	if !wanted.Token.IsZero() {
+		// One that the tenant's administrator has revoked must not come back.
+		if _, err := token.Get(ctx, client, wanted.Token.ID()); errors.Is(err, token.ErrNotFound) {
+			wanted.Token = token.Token{}
+		} else if err != nil {
+			return changes, discovery.Invitation{}, err
+		}
 	}
 	invite, err := discovery.Invite(ctx, client, wanted)
 	return changes, invite, err
@@ -148,6 +160,8 @@ func (t *Tenant) connect(ctx context.Context, credentials store.Store) (_ kubern
 	if err != nil {
 		return nil, nil, err
 	}
+	// Whoever can write the store must not have a program run here.
+	config.ExecProvider, config.AuthProvider = nil, nil
 	// HTTP/1.1, which leaves no connection open after a cancelled request.
 	transport := &http.Transport{DialContext: t.Dial, MaxIdleConnsPerHost: 16}
 	if transport.TLSClientConfig, err = rest.TLSConfigFor(config); err != nil {

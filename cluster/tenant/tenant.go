@@ -37,6 +37,9 @@ type Tenant struct {
 // New describes a tenant. cfg must give the Kubernetes version and the
 // controlPlaneEndpoint, and if that is a name, an advertise address. The error
 // matches [kubeadmconfig.ErrInvalid].
+//
+// cfg cannot give the pods the hosting cluster's folders, Secrets or ConfigMaps.
+// It does choose their images and flags.
 func New(namespace, name string, cfg *kubeadmconfig.Config) (*Tenant, error) {
 	cfg, err := cfg.ForInit()
 	if err != nil {
