@@ -20,16 +20,82 @@ import (
 // and belongs to something else.
 var ErrNotOurs = errors.New("it belongs to something else: remove it, or name the control plane otherwise")
 
-// Merge makes live, as it was read from the cluster, agree with one of the
-// [Objects], and reports whether it now needs an update. The server's defaults
-// and other people's additions are no reason for one, and stay until the
-// component's next roll.
-func Merge(live, want upsert.Object) (changed bool, err error) {
-	owner, ours := metav1.GetControllerOfNoCopy(live), metav1.GetControllerOfNoCopy(want)
-	if live.GetLabels()[InstanceLabel] != want.GetLabels()[InstanceLabel] || owner != nil && ours != nil && owner.UID != ours.UID {
-		return false, fmt.Errorf("%s %s: %w", reflect.TypeOf(want).Elem().Name(), want.GetName(), ErrNotOurs)
+// Progress is how far [Ensure] came.
+type Progress struct {
+	// Changes lists what it wrote.
+	Changes store.Changes
+	// Pending says what it stopped at, and is empty once all has rolled out.
+	Pending string
+}
+
+// Ensure applies the [Objects] in order, and stops at the first Deployment
+// whose pods are not all the newest and available. It does not wait, so call it
+// again until nothing is pending. That way nothing starts before what it needs,
+// and an upgrade reaches the API server before its clients.
+//
+// The server's defaults and other people's additions are no reason to write,
+// and stay until the component's next roll. See [ErrNotOurs] and [ErrDataLoss].
+func Ensure(ctx context.Context, client kubernetes.Interface, secrets *secretstore.Store, opts Options) (progress Progress, _ error) {
+	objects, err := Objects(ctx, secrets, opts)
+	if err != nil {
+		return progress, err
 	}
-	before := live.DeepCopyObject()
+	if err := opts.checkData(ctx, client); err != nil {
+		return progress, err
+	}
+	for _, object := range objects {
+		switch want := object.(type) {
+		case *corev1.Service:
+			err = apply(ctx, client.CoreV1().Services(opts.Namespace), opts, want, &progress)
+		case *corev1.PersistentVolumeClaim:
+			err = apply(ctx, client.CoreV1().PersistentVolumeClaims(opts.Namespace), opts, want, &progress)
+		case *appsv1.Deployment:
+			err = apply(ctx, client.AppsV1().Deployments(opts.Namespace), opts, want, &progress)
+		}
+		if err != nil || progress.Pending != "" {
+			break
+		}
+	}
+	return progress, err
+}
+
+func apply[T upsert.Object](ctx context.Context, client upsert.Client[T], o Options, want T, progress *Progress) error {
+	if live, found := cached[T](ctx, o, want.GetName()); found {
+		if merged := live.DeepCopyObject().(T); o.merge(merged, want) == nil && reflect.DeepEqual(live, merged) {
+			progress.Pending = pending(live)
+			return nil
+		}
+	}
+	live, change, err := upsert.Mutate(ctx, client, want, func(live T) error { return o.merge(live, want) })
+	if err == nil {
+		progress.Changes, progress.Pending = append(progress.Changes, change).Changed(), pending(live)
+	}
+	return err
+}
+
+func empty[T upsert.Object](namespace, name string) T {
+	object := reflect.New(reflect.TypeFor[T]().Elem()).Interface().(T)
+	object.SetNamespace(namespace)
+	object.SetName(name)
+	return object
+}
+
+func cached[T upsert.Object](ctx context.Context, o Options, name string) (T, bool) {
+	object := empty[T](o.Namespace, name)
+	return object, o.Cache != nil && o.Cache(ctx, object) == nil
+}
+
+// owns tells the control plane's objects from others of the same name.
+func (o Options) owns(live metav1.Object) bool {
+	theirs, mine := metav1.GetControllerOfNoCopy(live), metav1.GetControllerOfNoCopy(&metav1.ObjectMeta{OwnerReferences: o.Owners})
+	return live.GetLabels()[InstanceLabel] == o.Name && (theirs == nil || mine == nil || theirs.UID == mine.UID)
+}
+
+// merge makes live agree with one of the Objects.
+func (o Options) merge(live, want upsert.Object) error {
+	if !o.owns(live) {
+		return ErrNotOurs
+	}
 	switch have := live.(type) {
 	case *corev1.PersistentVolumeClaim:
 		// A claim cannot shrink, and somebody may have grown it by hand.
@@ -42,13 +108,11 @@ func Merge(live, want upsert.Object) (changed bool, err error) {
 			have.Spec.Template = *next.DeepCopy()
 		}
 	}
-	err = upsert.Merge(live, want)
-	return !reflect.DeepEqual(before, live), err
+	return upsert.Merge(live, want)
 }
 
-// Pending says what a live object still waits for, or returns "". A Deployment
-// waits until all its pods are the newest and are available.
-func Pending(live upsert.Object) string {
+// pending says what a live object still waits for, or returns "".
+func pending(live upsert.Object) string {
 	d, ok := live.(*appsv1.Deployment)
 	if !ok {
 		return ""
@@ -63,54 +127,11 @@ func Pending(live upsert.Object) string {
 	case status.Replicas == want && status.UpdatedReplicas == want && status.AvailableReplicas == want:
 		return ""
 	}
-	pending := fmt.Sprintf("Deployment %s is rolling out: %d wanted, %d present, %d up to date, %d available", d.Name, want, status.Replicas, status.UpdatedReplicas, status.AvailableReplicas)
+	why := fmt.Sprintf("Deployment %s is rolling out: %d wanted, %d present, %d up to date, %d available", d.Name, want, status.Replicas, status.UpdatedReplicas, status.AvailableReplicas)
 	for _, c := range status.Conditions {
 		if c.Type == appsv1.DeploymentReplicaFailure && c.Status == corev1.ConditionTrue || c.Type == appsv1.DeploymentProgressing && c.Status == corev1.ConditionFalse {
-			pending += "; " + c.Message
+			why += "; " + c.Message
 		}
 	}
-	return pending
-}
-
-// Progress is how far [Ensure] came.
-type Progress struct {
-	Changes store.Changes
-	// Pending says what it stopped at, and is empty once all has rolled out.
-	Pending string
-}
-
-// Ensure applies the [Objects] in order, and stops at the first that is
-// [Pending]. It does not wait, so call it again until none is. That way nothing
-// starts before what it needs, and an upgrade reaches the API server before
-// its clients.
-func Ensure(ctx context.Context, client kubernetes.Interface, secrets *secretstore.Store, opts Options) (progress Progress, _ error) {
-	objects, err := Objects(ctx, secrets, opts)
-	if err != nil {
-		return progress, err
-	}
-	for _, object := range objects {
-		switch want := object.(type) {
-		case *corev1.Service:
-			err = apply(ctx, client.CoreV1().Services(opts.Namespace), want, &progress)
-		case *corev1.PersistentVolumeClaim:
-			err = apply(ctx, client.CoreV1().PersistentVolumeClaims(opts.Namespace), want, &progress)
-		case *appsv1.Deployment:
-			err = apply(ctx, client.AppsV1().Deployments(opts.Namespace), want, &progress)
-		}
-		if err != nil || progress.Pending != "" {
-			break
-		}
-	}
-	return progress, err
-}
-
-func apply[T upsert.Object](ctx context.Context, client upsert.Client[T], want T, progress *Progress) error {
-	live, change, err := upsert.Mutate(ctx, client, want, func(live T) error {
-		_, err := Merge(live, want)
-		return err
-	})
-	if err == nil {
-		progress.Changes, progress.Pending = append(progress.Changes, change), Pending(live)
-	}
-	return err
+	return why
 }

@@ -7,10 +7,10 @@
 //	changes, err := selfhosted.EnsureCredentials(ctx, secrets, opts) // call again at changes.Due()
 //	progress, err := selfhosted.Ensure(ctx, client, secrets, opts)   // call again while progress.Pending
 //
-// An operator with a client of its own takes the [Objects], and applies them
-// with [Merge] and [Pending]; a [Memo] keeps its idle reconciles short.
-// For a workload of your own, [Define] gives a component as a container, as an
-// argument list and as the files that it reads.
+// With [Options.Cache] and a [Memo], a reconcile with nothing to do is short and
+// makes no request. [Objects] gives what Ensure would apply. For a workload of
+// your own, [Define] gives a component as a container, as an argument list and
+// as the files that it reads.
 // Package cluster/tenant then opens the running control plane to nodes.
 //
 // A pod mounts only the files that its flags name, and is replaced exactly when

@@ -2,6 +2,7 @@ package selfhosted
 
 import (
 	"context"
+	"crypto"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -61,12 +62,14 @@ func digest(ctx context.Context, s store.Store, opts Options) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	inputs := []any{set, files, opts.Components.ClusterName}
-	for _, ca := range set.CAs {
-		if ca.Options.Signer != nil {
-			inputs = append(inputs, ca.Name, ca.Options.Signer.Public())
+	// Those that the set refuses count too.
+	signers := map[string]crypto.PublicKey{}
+	for name, signer := range opts.Certificates.Signers {
+		if signers[name] = nil; signer != nil {
+			signers[name] = signer.Public()
 		}
 	}
+	inputs := []any{set, files, opts.Components.ClusterName, signers}
 	sum := sha256.New()
 	if err := json.NewEncoder(sum).Encode(inputs); err != nil {
 		return "", err

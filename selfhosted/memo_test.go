@@ -1,14 +1,20 @@
 package selfhosted_test
 
 import (
+	"context"
 	"crypto"
+	"fmt"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/kubeboot/kubeboot/pki"
+	"github.com/kubeboot/kubeboot/secretstore"
 	"github.com/kubeboot/kubeboot/selfhosted"
 	"github.com/kubeboot/kubeboot/store"
 )
@@ -39,6 +45,10 @@ func TestAMemoMissesNoChange(t *testing.T) {
 			o.Signers = map[string]crypto.Signer{pki.ClusterCA: key}
 			return nil
 		},
+		"signer": func(_ store.Store, o *selfhosted.CertificateOptions) error {
+			o.Signers = map[string]crypto.Signer{pki.ClusterCA: nil}
+			return nil
+		},
 	} {
 		memo, opts := selfhosted.NewMemo(1), options()
 		secrets := filled(t, nil, opts)
@@ -57,4 +67,53 @@ func TestAMemoMissesNoChange(t *testing.T) {
 			assert.Contains(t, changes.Changed().String(), want)
 		}
 	}
+}
+
+type countingStore struct {
+	store.Store
+	reads atomic.Int64
+}
+
+func (s *countingStore) Read(ctx context.Context, name string) ([]byte, error) {
+	if name == "sa.key" {
+		s.reads.Add(1)
+	}
+	return s.Store.Read(ctx, name)
+}
+
+func TestAMemoSkipsTheChecksForAsManyAsItsSize(t *testing.T) {
+	memo, opts := selfhosted.NewMemo(1), options()
+	blue, green := filled(t, nil, opts), filled(t, nil, opts)
+	checks := func(s store.Store) bool {
+		counting := &countingStore{Store: s}
+		_, err := memo.EnsureCredentials(t.Context(), counting, opts)
+		require.NoError(t, err)
+		return counting.reads.Load() > 1
+	}
+	assert.Equal(t, []bool{true, false, true, false, true}, []bool{checks(blue), checks(blue), checks(green), checks(green), checks(blue)})
+}
+
+func TestManyControlPlanesShareAMemoAndTheirOptions(t *testing.T) {
+	memo, shared, client := selfhosted.NewMemo(4), options(), fake.NewClientset()
+	shared.Certificates.APIServerNames = append(make([]string, 0, 8), "a.example.com")
+	var all sync.WaitGroup
+	for i := range 8 {
+		all.Go(func() {
+			opts := shared
+			opts.Name = fmt.Sprint("tenant", i)
+			for pass := range 3 {
+				secrets, err := secretstore.New(client, opts.Namespace, secretstore.OneSecret(opts.Name), secretstore.Options{})
+				if !assert.NoError(t, err) {
+					return
+				}
+				changes, err := memo.EnsureCredentials(t.Context(), secrets, opts)
+				assert.NoError(t, err)
+				assert.Equal(t, pass == 0, len(changes.Changed()) > 0)
+				progress, err := selfhosted.Ensure(t.Context(), client, secrets, opts)
+				assert.NoError(t, err)
+				assert.Equal(t, pass == 0, len(progress.Changes) > 0)
+			}
+		})
+	}
+	all.Wait()
 }

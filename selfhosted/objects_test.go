@@ -2,7 +2,10 @@ package selfhosted_test
 
 import (
 	"crypto"
+	"crypto/ed25519"
+	"fmt"
 	"io/fs"
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -184,6 +187,19 @@ func TestOptionsThatCannotWorkAreRefused(t *testing.T) {
 	opts.Components.Version = release.Version{}
 	_, err := selfhosted.EnsureCredentials(t.Context(), &store.Memory{}, opts)
 	assert.ErrorContains(t, err, "version")
+}
+
+func TestOptionsPrintNoKey(t *testing.T) {
+	opts := options()
+	opts.Certificates.Signers = map[string]crypto.Signer{pki.ClusterCA: ed25519.PrivateKey(strings.Repeat("Z", ed25519.PrivateKeySize))}
+	var out strings.Builder
+	for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%x"} {
+		fmt.Fprintf(&out, verb, opts)
+	}
+	for _, handler := range []slog.Handler{slog.NewTextHandler(&out, nil), slog.NewJSONHandler(&out, nil)} {
+		slog.New(handler).Info("", "options", opts, "certificates", opts.Certificates)
+	}
+	assert.NotRegexp(t, `ZZZ|90 90|5a5a|0x5a, 0x5a|Wlpa`, out.String())
 }
 
 func BenchmarkObjects(b *testing.B) {

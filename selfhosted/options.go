@@ -2,10 +2,14 @@ package selfhosted
 
 import (
 	"cmp"
+	"context"
 	"crypto"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"path"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +21,7 @@ import (
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/upsert"
 )
 
 // MaxNameLength leaves room for a component's name in a Service's.
@@ -69,6 +74,11 @@ type Options struct {
 	StorageSize  resource.Quantity
 
 	Certificates CertificateOptions
+
+	// Cache fills an object that has only its namespace and name, as a
+	// controller's cached Get does. [Ensure] then calls the API server only for
+	// what is absent or differs.
+	Cache func(context.Context, upsert.Object) error `json:"-"`
 }
 
 // CertificateOptions tunes the certificates and kubeconfigs.
@@ -92,6 +102,14 @@ type CertificateOptions struct {
 	// Now is the clock. Nil means [time.Now].
 	Now func() time.Time `json:"-"`
 }
+
+// Format names the CAs that have a signer, and prints no key.
+func (o CertificateOptions) Format(w fmt.State, _ rune) {
+	_, _ = fmt.Fprintf(w, "certificates with the names %q and signers for %q", o.APIServerNames, slices.Sorted(maps.Keys(o.Signers)))
+}
+
+// LogValue logs what [CertificateOptions.Format] prints.
+func (o CertificateOptions) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(o)) }
 
 func (o Options) withDefaults() (Options, error) {
 	pods := &o.Components

@@ -10,8 +10,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/kubeboot/kubeboot/clustertest"
@@ -33,6 +35,7 @@ func TestOnARealAPIServer(t *testing.T) {
 	require.NoError(t, err)
 	t.Run("the pods of every minor are restricted", func(t *testing.T) { testRestricted(t, host) })
 	t.Run("Ensure goes in order, and writes only what differs", func(t *testing.T) { testEnsure(t, host) })
+	t.Run("Ensure never trades etcd's data for none", func(t *testing.T) { testData(t, host) })
 	t.Run("etcd may be plain HTTP or a Unix socket", func(t *testing.T) { testExternalEtcd(t, host) })
 }
 
@@ -119,6 +122,44 @@ func testEnsure(t *testing.T, host *clustertest.Cluster) {
 	require.NoError(t, err)
 	_, err = selfhosted.Ensure(ctx, host.Client, filled(t, host.Client, opts), opts)
 	assert.ErrorIs(t, err, selfhosted.ErrNotOurs)
+}
+
+func testData(t *testing.T, host *clustertest.Cluster) {
+	ctx, opts := t.Context(), options()
+	opts.Name = "kept"
+	secrets, claims, live := filled(t, host.Client, opts), host.Client.CoreV1().PersistentVolumeClaims("tenants"), host.Client.AppsV1().Deployments("tenants")
+	ensure := func(opts selfhosted.Options) error {
+		progress, err := selfhosted.Ensure(ctx, host.Client, secrets, opts)
+		if err != nil {
+			assert.ErrorIs(t, err, selfhosted.ErrDataLoss)
+			assert.Empty(t, progress.Changes)
+		}
+		return err
+	}
+	require.NoError(t, ensure(opts))
+	lagging := opts
+	lagging.Cache = func(_ context.Context, object upsert.Object) error {
+		return apierrors.NewNotFound(corev1.Resource("any"), object.GetName())
+	}
+	require.NoError(t, ensure(lagging), "only the API server can say that the claim is gone")
+
+	external := opts
+	external.Components.Etcd.External = &staticpod.ExternalEtcd{Endpoints: []string{"http://192.0.2.9:2379"}}
+	assert.ErrorContains(t, ensure(external), "copy it to the external etcd")
+
+	require.NoError(t, claims.Delete(ctx, "kept-etcd", metav1.DeleteOptions{}))
+	opts.Components.Etcd.Args = []staticpod.Arg{{Name: "log-level", Value: "warn"}}
+	assert.ErrorContains(t, ensure(opts), "is being deleted", "a roll would let the claim go")
+
+	_, err := claims.Patch(ctx, "kept-etcd", types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`), metav1.PatchOptions{})
+	require.NoError(t, err)
+	assert.ErrorContains(t, ensure(opts), "restore it, or delete Deployment kept-etcd")
+
+	require.NoError(t, live.Delete(ctx, "kept-etcd", metav1.DeleteOptions{}))
+	require.NoError(t, ensure(external))
+	assert.ErrorContains(t, ensure(opts), "restore it, or delete Deployment kept-kube-apiserver")
+	require.NoError(t, live.Delete(ctx, "kept-kube-apiserver", metav1.DeleteOptions{}))
+	assert.NoError(t, ensure(opts))
 }
 
 func testExternalEtcd(t *testing.T, host *clustertest.Cluster) {

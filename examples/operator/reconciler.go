@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -19,6 +18,7 @@ import (
 	"github.com/kubeboot/kubeboot/secretstore"
 	"github.com/kubeboot/kubeboot/selfhosted"
 	"github.com/kubeboot/kubeboot/store"
+	"github.com/kubeboot/kubeboot/upsert"
 )
 
 type reconciler struct {
@@ -73,8 +73,9 @@ func (r *reconciler) run(ctx context.Context, t *Tenant) (store.Changes, error) 
 	t.Status.KubeconfigSecret = t.Name + "-kubeconfig"
 
 	// 2. The components. One whose certificates have changed is rolled.
-	pending, err := r.deploy(ctx, secrets, plane.Options)
-	if t.report(controlPlaneReady, pending, err) != nil || pending != "" {
+	progress, err := selfhosted.Ensure(ctx, r.clientset, secrets, plane.Options)
+	changes = append(changes, progress.Changes...)
+	if t.report(controlPlaneReady, progress.Pending, err) != nil || progress.Pending != "" {
 		return changes, err
 	}
 
@@ -109,6 +110,7 @@ func (r *reconciler) describe(t *Tenant) (*tenant.Tenant, error) {
 	}
 	plane.Owners = []metav1.OwnerReference{*metav1.NewControllerRef(t, tenantKind)}
 	plane.ServiceType, plane.Replicas, plane.StorageClass = corev1.ServiceTypeNodePort, t.Spec.Replicas, t.Spec.StorageClass
+	plane.Cache = func(ctx context.Context, o upsert.Object) error { return r.Get(ctx, client.ObjectKeyFromObject(o), o) }
 	plane.Certificates.Now = r.now
 	plane.Certificates.Existing = t.Status.KubeconfigSecret != "" // a CA that is lost must be restored, not replaced
 	return plane, nil
@@ -121,24 +123,4 @@ func (r *reconciler) store(plane *tenant.Tenant, layout secretstore.Layout) (*se
 		return &secret, r.Get(ctx, client.ObjectKey{Namespace: plane.Namespace, Name: name}, &secret)
 	}
 	return secretstore.New(r.clientset, plane.Namespace, layout, secretstore.Options{Owners: plane.Owners, Cache: cached})
-}
-
-// deploy applies the objects in order, up to the first that has yet to roll
-// out. It is selfhosted.Ensure, reading from the cache.
-func (r *reconciler) deploy(ctx context.Context, secrets *secretstore.Store, opts selfhosted.Options) (pending string, _ error) {
-	objects, err := selfhosted.Objects(ctx, secrets, opts)
-	for _, want := range objects {
-		live, changed := want.DeepCopyObject().(client.Object), false
-		if err = r.Get(ctx, client.ObjectKeyFromObject(want), live); apierrors.IsNotFound(err) {
-			err = r.Create(ctx, live)
-		} else if err == nil {
-			if changed, err = selfhosted.Merge(live, want); changed && err == nil {
-				err = r.Update(ctx, live)
-			}
-		}
-		if pending = selfhosted.Pending(live); err != nil || pending != "" {
-			break
-		}
-	}
-	return pending, err
 }

@@ -40,5 +40,5 @@ func (t *Tenant) report(condition, pending string, err error) error {
 
 // isStale reports whether a write failed only because the cache was behind.
 func isStale(err error) bool {
-	return errors.Is(err, secretstore.ErrConflict) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err)
+	return errors.Is(err, secretstore.ErrConflict) || apierrors.IsConflict(err)
 }

@@ -16,9 +16,8 @@ metadata: {name: operator, namespace: tenants}
 rules:
 - {apiGroups: [example.kubeboot.io], resources: [tenants], verbs: [list, watch]}
 - {apiGroups: [example.kubeboot.io], resources: [tenants/status, tenants/finalizers], verbs: [update]}
-- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update]}
-- {apiGroups: [""], resources: [services, persistentvolumeclaims], verbs: [list, watch, create, update]}
-- {apiGroups: [apps], resources: [deployments], verbs: [list, watch, create, update]}
+- {apiGroups: [""], resources: [secrets, services, persistentvolumeclaims], verbs: [get, list, watch, create, update]}
+- {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, update]}
 # Leader election.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [tenant-operator], verbs: [get, update]}
