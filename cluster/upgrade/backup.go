@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/etcd"
@@ -28,7 +29,7 @@ const (
 // backUp saves what the node has before its first pod is replaced. A run that
 // resumes leaves that as it is.
 func (u *run) backUp(ctx context.Context, n *cluster.Node) error {
-	if backups := u.journal.Backups; u.journal.UnderWay && len(backups) > 0 {
+	if backups := u.journal.Backups; u.resumes() && len(backups) > 0 {
 		n.Progress("the backup from before this upgrade is in %s", path.Join(BackupDir, backups[len(backups)-1]))
 		return nil
 	}
@@ -36,6 +37,12 @@ func (u *run) backUp(ctx context.Context, n *cluster.Node) error {
 	name := cmp.Or(u.pod(staticpod.APIServer).running.String(), "unknown")
 	if member := u.pod(staticpod.Etcd); member != nil {
 		name += "-etcd-" + etcdOf(member.live).String()
+	}
+	// Room is made first: this disk is often etcd's too.
+	kept := append(without(u.journal.Backups, name), name)
+	u.journal.Backups = kept[max(0, len(kept)-backupsKept):]
+	if err := u.pruneBackups(ctx, n); err != nil {
+		return err
 	}
 	dir := path.Join(BackupDir, name)
 	for _, private := range []string{path.Dir(BackupDir), BackupDir, dir} {
@@ -62,12 +69,8 @@ func (u *run) backUp(ctx context.Context, n *cluster.Node) error {
 		}
 	}
 	n.Progress("backed up to %s", dir)
-	kept := append(without(u.journal.Backups, name), name)
-	u.journal.Backups, u.journal.UnderWay = kept[max(0, len(kept)-backupsKept):], true
-	if err := u.journal.save(ctx, n); err != nil {
-		return err
-	}
-	return u.pruneBackups(ctx, n)
+	u.journal.Open = &attempt{u.version, time.Now().UTC()}
+	return u.journal.save(ctx, n)
 }
 
 func (u *run) pruneBackups(ctx context.Context, n *cluster.Node) error {

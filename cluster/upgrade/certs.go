@@ -20,27 +20,22 @@ func (u *run) renew(ctx context.Context, n *cluster.Node, component staticpod.Co
 	if !onByDefault(u.CertificateRenewal) {
 		return nil
 	}
-	var names []string
-	for _, name := range map[staticpod.Component][]string{
-		staticpod.Etcd: {pki.EtcdServer, pki.EtcdPeer, pki.EtcdHealthcheckClient},
-		staticpod.APIServer: {
-			pki.APIServer, pki.APIServerKubeletClient, pki.FrontProxyClient, pki.APIServerEtcdClient,
-			kubeconfig.AdminFile, kubeconfig.SuperAdminFile,
-		},
+	ofEtcd := []string{pki.EtcdServer, pki.EtcdPeer, pki.EtcdHealthcheckClient}
+	names := map[staticpod.Component][]string{
+		staticpod.Etcd:              ofEtcd,
+		staticpod.APIServer:         {pki.APIServer, pki.APIServerKubeletClient, pki.FrontProxyClient, kubeconfig.AdminFile, kubeconfig.SuperAdminFile},
 		staticpod.ControllerManager: {kubeconfig.ControllerManagerFile},
 		staticpod.Scheduler:         {kubeconfig.SchedulerFile},
-	}[component] {
-		file := path.Join(n.Config.CertificatesDir(), pki.CertFile(name))
-		if path.Ext(name) == ".conf" {
-			file = path.Join(kubeconfig.DefaultDir, name)
-		}
-		_, err := n.Host.Files.Read(ctx, file)
-		if err == nil && (name != pki.APIServerEtcdClient || u.target.Etcd.External == nil) {
-			names = append(names, strings.ReplaceAll(name, "/", "-"))
+	}[component]
+	if member := u.pod(staticpod.Etcd); component == staticpod.APIServer && member != nil {
+		names = append(names, pki.APIServerEtcdClient)
+		// Most patch releases keep etcd's image, and its certificates would run out unseen. It reloads them.
+		if !member.changes() && onByDefault(u.EtcdUpgrade) {
+			names = append(names, ofEtcd...)
 		}
 	}
-	if len(names) == 0 {
-		return nil
+	for i := range names {
+		names[i] = strings.ReplaceAll(names[i], "/", "-")
 	}
 	_, err := rotate.RenewNode(ctx, n, rotate.RenewOptions{Names: names, Validity: u.target.CertificateValidityPeriod})
 	return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -91,7 +92,7 @@ func (u *run) controlPlane(ctx context.Context, n *cluster.Node) error {
 			u.journal.Origins[change.component] = change.origin
 		}
 	}
-	u.journal.UnderWay = false
+	u.journal.Open = nil
 	return u.journal.save(ctx, n)
 }
 
@@ -125,6 +126,10 @@ func (u *run) replace(ctx context.Context, n *cluster.Node, changes []*podChange
 // resume finishes the restarts that a killed run began, with no need of an API
 // server, so that what follows finds a node at rest.
 func (u *run) resume(ctx context.Context, n *cluster.Node) error {
+	// A file that someone has written since is no longer this journal's to put back.
+	maps.DeleteFunc(u.journal.Pending, func(program staticpod.Component, p pending) bool {
+		return !holds(ctx, n, program, p.Wanted) && !holds(ctx, n, program, p.Working)
+	})
 	if len(u.journal.Pending) == 0 {
 		return nil
 	}
@@ -155,7 +160,7 @@ func (u *run) conclude(ctx context.Context, n *cluster.Node, outcome error) erro
 			}
 			return errors.Join(failure, u.journal.save(ctx, n))
 		}
-		u.journal.UnderWay = false
+		u.journal.Open = nil
 	}
 	for program, p := range u.journal.Pending {
 		if holds(ctx, n, program, p.Wanted) {
@@ -168,11 +173,12 @@ func (u *run) conclude(ctx context.Context, n *cluster.Node, outcome error) erro
 
 // holds reports whether a program's file says what data does.
 func holds(ctx context.Context, n *cluster.Node, program staticpod.Component, data []byte) bool {
-	file := staticpod.DefaultManifestsDir + "/" + program.FileName()
-	if program == restart.Kubelet {
-		file = kubelet.ConfigPath
+	if program != restart.Kubelet {
+		var want corev1.Pod
+		have, err := staticpod.Read(ctx, manifests(n), program)
+		return err == nil && yaml.Unmarshal(data, &want) == nil && equal(treeOfObject(restart.Itself(have)), treeOfObject(&want))
 	}
-	present, err := n.Host.Files.Read(ctx, file)
+	present, err := n.Host.Files.Read(ctx, kubelet.ConfigPath)
 	have, haveErr := treeOfYAML(present)
 	want, wantErr := treeOfYAML(data)
 	return errors.Join(err, haveErr, wantErr) == nil && equal(have, want)

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/kubelet"
+	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 )
@@ -28,8 +30,22 @@ type journal struct {
 	Pending map[staticpod.Component]pending `json:"pending,omitempty"`
 	// Backups are the folders that are kept, oldest first.
 	Backups []string `json:"backups,omitempty"`
-	// UnderWay says that the last of them belongs to an upgrade that has not ended.
-	UnderWay bool `json:"underWay,omitempty"`
+	// Open is the upgrade that the last of them belongs to, until it has ended.
+	Open *attempt `json:"open,omitempty"`
+}
+
+type attempt struct {
+	Target release.Version `json:"target"`
+	Began  time.Time       `json:"began"`
+}
+
+// resumeWithin is how long a snapshot stands for the data before an upgrade.
+const resumeWithin = 24 * time.Hour
+
+// resumes reports whether the run carries on an upgrade, and not one that was given up.
+func (u *run) resumes() bool {
+	open := u.journal.Open
+	return open != nil && open.Target == u.version && time.Since(open.Began) < resumeWithin
 }
 
 // origin is what a program's file was last made from. All in which the file

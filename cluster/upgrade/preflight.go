@@ -87,7 +87,7 @@ func (u *run) controlPlaneChecks(n *cluster.Node) []preflight.Check {
 // patiently returns a check that fails only if its condition does so for a while.
 func (u *run) patiently(name string, healthy wait.Condition) preflight.Check {
 	grace := healthGrace
-	if u.journal.UnderWay {
+	if u.resumes() {
 		grace = resumeGrace
 	}
 	return preflight.Check{Name: name, Run: func(ctx context.Context) error {
@@ -112,7 +112,7 @@ func (u *run) checkHealth(ctx context.Context, n *cluster.Node) error {
 	}
 	for _, change := range u.pods {
 		// These two give up while the API server is away, and are about to be replaced.
-		if u.journal.UnderWay && change.changes() && (change.component == staticpod.ControllerManager || change.component == staticpod.Scheduler) {
+		if u.resumes() && change.changes() && (change.component == staticpod.ControllerManager || change.component == staticpod.Scheduler) {
 			continue
 		}
 		pod := change.live.DeepCopy()

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -345,6 +346,27 @@ func TestAnExternalEtcdAndAnExternalCA(t *testing.T) {
 	assert.Equal(t, []string{""}, n.flag(staticpod.ControllerManager, "cluster-signing-key-file"))
 	assert.Equal(t, certificate, n.text("/etc/kubernetes/pki/apiserver.crt"))
 	assert.Contains(t, strings.Join(must(n.List(w.ctx, upgrade.BackupDir+"/v1.34.2")), " "), "etcd.db")
+}
+
+func TestAPatchReleaseRenewsTheCertificatesOfAnEtcdThatStays(t *testing.T) {
+	n := newWorld(t, clusterYAML("v1.34.2", "")).controlPlane()
+	dry, _ := run(t, n.apply(to(next)).DryRun())
+	assert.Contains(t, names(dry.Changes), "/etc/kubernetes/pki/etcd/peer.crt")
+	assert.NotContains(t, dry.DryRun.Summary(), "restart etcd")
+}
+
+func TestAnUpgradeThatWasGivenUpLendsTheNextNoSnapshot(t *testing.T) {
+	n := newWorld(t, clusterYAML("v1.34.2", "")).controlPlane()
+	now := time.Now().Format(time.RFC3339)
+	for open, fresh := range map[string]bool{
+		`"v1.34.3", "began": "` + now + `"`:          false,
+		`"v1.34.2", "began": "` + now + `"`:          true,
+		`"v1.34.3", "began": "2020-01-01T00:00:00Z"`: true,
+	} {
+		n.put(journal, `{"format": 1, "backups": ["a"], "open": {"target": `+open+`}}`)
+		dry, _ := run(t, n.apply(to(next)).DryRun())
+		assert.Equal(t, fresh, strings.Contains(dry.DryRun.Summary(), "etcd.db"), open)
+	}
 }
 
 func TestOnlyTheLastBackupsAreKept(t *testing.T) {
