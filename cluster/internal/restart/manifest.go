@@ -2,12 +2,15 @@ package restart
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"io/fs"
 	"path"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -17,6 +20,9 @@ import (
 // standInAnnotation makes a pod a stand-in. Its value differs each time, for
 // the kubelet tells static pods apart by their content.
 const standInAnnotation = "kubeboot.io/stand-in"
+
+// originalComment starts a stand-in's last line, which the kubelet disregards.
+const originalComment = "# stands for: "
 
 // job is the restart of one static pod.
 type job struct {
@@ -45,37 +51,51 @@ func (r *round) manifests() store.Store {
 func (r *round) load(ctx context.Context, component staticpod.Component, pod *corev1.Pod) (*job, error) {
 	j := &job{component: component, stopped: map[string]bool{}, change: store.Change{Action: store.Unchanged}}
 	old, err := staticpod.Read(ctx, r.manifests(), component)
-	leftOver := err == nil && metav1.HasAnnotation(old.ObjectMeta, standInAnnotation)
-	switch {
-	case leftOver:
+	if err == nil {
 		j.old = Itself(old)
-		j.oldData, err = staticpod.Marshal(j.old)
-	case err == nil:
-		j.old = old
 		j.oldData, err = r.manifests().Read(ctx, component.FileName())
-	case pod != nil && errors.Is(err, fs.ErrNotExist):
-		err = nil
 	}
-	if err != nil {
+	if err != nil && (pod == nil || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
 	}
-	j.pod, j.data = j.old, j.oldData
-	if pod != nil {
-		j.pod = Itself(pod)
+	trial := store.NewOverlay(r.manifests())
+	if old != nil && metav1.HasAnnotation(old.ObjectMeta, standInAnnotation) {
+		j.change = store.Change{Action: store.Updated, Reason: "it was a stand-in"}
+		if j.oldData, err = putBack(ctx, trial, j); err != nil {
+			return nil, err
+		}
 	}
-	if pod != nil || leftOver {
-		trial := store.NewOverlay(r.manifests())
+	if j.pod = j.old; pod != nil {
+		j.pod = Itself(pod)
 		changes, err := staticpod.Ensure(ctx, trial, j.pod)
 		if err != nil {
 			return nil, err
 		}
-		j.change = changes[0]
-		if j.data, err = trial.Read(ctx, j.change.Name); err != nil {
-			return nil, err
+		if changes[0].Action != store.Unchanged {
+			j.change = changes[0]
 		}
+	}
+	if j.data, err = trial.Read(ctx, component.FileName()); err != nil {
+		return nil, err
 	}
 	j.change.Name = path.Join(staticpod.DefaultManifestsDir, component.FileName())
 	return j, nil
+}
+
+// putBack writes the manifest that a stand-in stands for: the very file, with
+// its comments and unknown fields, unless the stand-in has been edited since.
+func putBack(ctx context.Context, manifests store.Store, j *job) ([]byte, error) {
+	_, encoded, _ := strings.Cut(string(j.oldData), originalComment)
+	original, _ := base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
+	if err := manifests.Write(ctx, j.component.FileName(), original, store.Private); err != nil {
+		return nil, err
+	}
+	if pod, err := staticpod.Read(ctx, manifests, j.component); err != nil || !equality.Semantic.DeepEqual(pod, j.old) {
+		if _, err := staticpod.Ensure(ctx, manifests, j.old); err != nil {
+			return nil, err
+		}
+	}
+	return manifests.Read(ctx, j.component.FileName())
 }
 
 // Itself returns the pod that a stand-in stands for, or a copy of any other.
@@ -93,6 +113,7 @@ func (r *round) writeStandIn(ctx context.Context, j *job) error {
 		return err
 	}
 	j.standIn = true
+	data = append(data, originalComment+base64.StdEncoding.EncodeToString(j.oldData)+"\n"...)
 	return r.manifests().Write(ctx, j.component.FileName(), data, store.Private)
 }
 

@@ -269,6 +269,11 @@ func TestAKillLeavesEveryManifestAndARerunFinishes(t *testing.T) {
 	for last := 1; last <= 5; last++ {
 		t.Run(fmt.Sprint("after write ", last), func(t *testing.T) {
 			n := newNode(t)
+			file := staticpod.DefaultManifestsDir + "/" + staticpod.APIServer.FileName()
+			plain, err := n.Read(t.Context(), file)
+			require.NoError(t, err)
+			edited := "# audited\n" + strings.Replace(string(plain), "\nspec:\n", "\nspec:\n  fieldOfALaterRelease: true\n", 1)
+			n.put(file, edited)
 			before, server, pod := n.files(), n.pod(staticpod.APIServer), n.pod(staticpod.Etcd, "--log-level=warn")
 			n.lastWrite = last
 			require.ErrorIs(t, n.run(replacing(pod)), errKilled)
@@ -279,6 +284,9 @@ func TestAKillLeavesEveryManifestAndARerunFinishes(t *testing.T) {
 			assert.Equal(t, pod, n.pod(staticpod.Etcd))
 			assert.Equal(t, server, n.pod(staticpod.APIServer))
 			assert.Len(t, n.files(), len(before), "nothing is owed")
+			kept, err := n.Read(t.Context(), file)
+			require.NoError(t, err)
+			assert.Equal(t, edited, string(kept))
 		})
 	}
 }
