@@ -120,6 +120,9 @@ func TestAFullDiskAndTwoRunsAtOnce(t *testing.T) {
 	node.Shell("mkdir -p /etc/kubernetes; mount -t tmpfs -o size=48k tmpfs /etc/kubernetes")
 	assert.Contains(t, fails(t, node, initCommand(installer)...), "no space left on device")
 	written := setupFiles(node)
+	// These two go on to name the rotating certificate, and the end of init.
+	delete(written, "/etc/kubernetes/kubelet.conf")
+	delete(written, "/var/lib/kubelet/kubeboot.json")
 	require.NotEmpty(t, written)
 	node.Shell("mount -o remount,size=4m /etc/kubernetes")
 
