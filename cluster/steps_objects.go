@@ -91,6 +91,7 @@ func (n *Node) CallAPI(ctx context.Context, call func(context.Context, kubernete
 	ctx, cancel := context.WithTimeout(ctx, n.Config.Timeouts().KubernetesAPICall)
 	defer cancel()
 	n.waitingFor("waiting for the API server")
+	defer n.waitingFor("")
 	return n.did(call(ctx, client))
 }
 
