@@ -27,11 +27,11 @@ const ConfigMapName = "kubeboot-rotation"
 
 func (r Root) entry() string { return string(r) + ".json" }
 
-// Parse reads a state from its JSON form. Its error matches [ErrUnreadable].
+// Parse reads a state from its JSON form. Its error matches [ErrUnreadableRecord].
 func Parse(data []byte) (State, error) {
 	var head struct{ Format int }
 	if err := json.Unmarshal(data, &head); err == nil && head.Format > Format {
-		return State{}, fmt.Errorf("%w: it has format %d, and this program knows %d; use a newer one", ErrUnreadable, head.Format, Format)
+		return State{}, fmt.Errorf("%w: it has format %d, and this program knows %d; use a newer one", ErrUnreadableRecord, head.Format, Format)
 	}
 	var s State
 	err := json.Unmarshal(data, &s)
@@ -42,7 +42,7 @@ func Parse(data []byte) (State, error) {
 		err = s.check()
 	}
 	if err != nil {
-		return State{}, fmt.Errorf("%w: it is damaged: %w", ErrUnreadable, err)
+		return State{}, fmt.Errorf("%w: it is damaged: %w", ErrUnreadableRecord, err)
 	}
 	return s, nil
 }
@@ -51,7 +51,7 @@ func decode(configMap *corev1.ConfigMap) (states []State, _ error) {
 	for _, entry := range slices.Sorted(maps.Keys(configMap.Data)) {
 		s, err := Parse([]byte(configMap.Data[entry]))
 		if err == nil && s.Root.entry() != entry {
-			err = fmt.Errorf("%w: it is about %s", ErrUnreadable, s.Root)
+			err = fmt.Errorf("%w: it is about %s", ErrUnreadableRecord, s.Root)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s in ConfigMap kube-system/%s: %w", entry, ConfigMapName, err)

@@ -47,8 +47,8 @@ var (
 	ErrWrongKey = errors.New("this is not the certificate key that the rotation began with")
 	// ErrUnfinished reports an attempt to leave a stage that a node has not finished.
 	ErrUnfinished = errors.New("the stage is not finished")
-	// ErrUnreadable reports a record that is damaged, or from a newer release of this library.
-	ErrUnreadable = errors.New("the record of rotations cannot be read")
+	// ErrUnreadableRecord reports a record that is damaged, or from a newer release of this library.
+	ErrUnreadableRecord = errors.New("the record of rotations cannot be read")
 )
 
 // Format is the version of the recorded state that this package reads and writes.

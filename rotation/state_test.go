@@ -221,7 +221,7 @@ func TestANewerOrDamagedStateIsRefused(t *testing.T) {
 		strings.Replace(string(data), `"sign"`, `"sing"`, 1): "sing", strings.Replace(string(data), `"ca"`, `"sa"`, 1): "of its kind",
 	} {
 		_, err := rotation.Parse([]byte(text))
-		assert.ErrorIs(t, err, rotation.ErrUnreadable)
+		assert.ErrorIs(t, err, rotation.ErrUnreadableRecord)
 		assert.ErrorContains(t, err, want)
 	}
 }

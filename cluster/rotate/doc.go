@@ -7,7 +7,7 @@
 // [Root] replaces a CA or the service-account key. Run its plan on every node in
 // turn until none ends with a [*cluster.WaitingError]:
 //
-//	plan := rotate.Root(host, rotation.ClusterCA, rotate.Options{CertificateKey: key})
+//	plan := rotate.Root(host, rotation.ClusterCA, rotate.RootOptions{CertificateKey: key})
 //	result, err := plan.Run(ctx)
 //
 // Package rotation has its stages, and is all that an operator needs.

@@ -27,8 +27,8 @@ var (
 	ErrAbandoned = errors.New("the rotation was abandoned: begin another with a fresh certificate key")
 )
 
-// Options adjusts [Root].
-type Options struct {
+// RootOptions adjusts [Root].
+type RootOptions struct {
 	// CertificateKey carries the new private key to the control planes, and says
 	// which rotation is meant: a key that the last one did not begin with begins
 	// another. Make it with [certshare.GenerateKey], and keep it until the end.
@@ -63,7 +63,7 @@ type Options struct {
 //
 // Nodes may run it at the same time: they take turns to restart etcd and the API
 // server. A dry run goes as far as the first thing that it would wait for.
-func Root(host cluster.Host, root rotation.Root, opts Options) cluster.Plan {
+func Root(host cluster.Host, root rotation.Root, opts RootOptions) cluster.Plan {
 	r := rotator{root, opts, new(certshare.Key)}
 	steps := []cluster.Step{{Name: "resume", Run: r.resume}, {Name: "begin", Run: r.step(r.begin)}}
 	for _, stage := range rotation.Stages() {
@@ -81,7 +81,7 @@ func Root(host cluster.Host, root rotation.Root, opts Options) cluster.Plan {
 // rotator holds no progress: each step reads that from the cluster.
 type rotator struct {
 	root rotation.Root
-	Options
+	RootOptions
 	// made is the key that OnNewKey was last given.
 	made *certshare.Key
 }

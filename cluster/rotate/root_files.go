@@ -91,18 +91,11 @@ func readBundle(ctx context.Context, files store.Store, root rotation.Root, file
 
 // bundleFiles lists where a node may keep what it trusts for a root, the main place first.
 func (v *visit) bundleFiles(ctx context.Context) ([]string, error) {
-	root := v.state.Root
-	files := []string{path.Join(v.Config.CertificatesDir(), root.BundleFile())}
-	if root != rotation.ClusterCA {
-		return files, nil
+	if root := v.state.Root; root != rotation.ClusterCA {
+		return []string{path.Join(v.Config.CertificatesDir(), root.BundleFile())}, nil
 	}
 	settings, err := kubelet.ReadSettings(ctx, v.Host.Files)
-	for _, file := range []string{path.Join(pki.DefaultDir, root.BundleFile()), path.Clean(settings.ClientCAFile)} {
-		if path.IsAbs(file) && !slices.Contains(files, file) {
-			files = append(files, file)
-		}
-	}
-	return files, err
+	return clusterCAFiles(v.Node, settings), err
 }
 
 func (d *draft) trust(ctx context.Context) error {

@@ -37,7 +37,7 @@ const (
 	controllers = string(staticpod.ControllerManager)
 )
 
-func freshKey() rotate.Options { return rotate.Options{CertificateKey: certshare.GenerateKey()} }
+func freshKey() rotate.RootOptions { return rotate.RootOptions{CertificateKey: certshare.GenerateKey()} }
 
 // startPods makes a Deployment, whose pod no kubelet runs, and a pod of no workload.
 func (w *rootWorld) startPods() {
@@ -83,7 +83,7 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 	clientFile := kubelet.DefaultCertDir + "/" + kubelet.CurrentCertificate
 	worker.put(clientFile, must((&kubelet.Credential{Pair: *must(kubelet.IssueCertificate(oldCA, "worker", nil, pki.RenewOptions{}))}).PEM()))
 	w.startPods()
-	var opts rotate.Options
+	var opts rotate.RootOptions
 	var joiner kubernetes.Interface
 	step := func(name string, run func(t *testing.T)) { require.True(t, t.Run(name, run)) }
 	joins := func(t *testing.T, pins ...pki.Pin) {
@@ -97,7 +97,7 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 		worker.waitsFor(t, root, opts)
 		require.ErrorIs(t, cp.run(root, opts), rotate.ErrNeedsKey)
 		before := cp.get("pki/ca.crt")
-		result, err := cp.plan(root, rotate.Options{OnNewKey: func(certshare.Key) error { return errors.New("asked") }}).DryRun().Run(ctx)
+		result, err := cp.plan(root, rotate.RootOptions{OnNewKey: func(certshare.Key) error { return errors.New("asked") }}).DryRun().Run(ctx)
 		require.ErrorContains(t, err, "waiting for worker")
 		for _, want := range []string{"ca-signer.crt", "cluster-info", "super-admin.conf", "restart " + controllers} {
 			assert.Contains(t, result.DryRun.String(), want)
@@ -108,7 +108,7 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 	})
 
 	step("the key is handed over before anything is written", func(t *testing.T) {
-		cp.waitsFor(t, root, rotate.Options{OnNewKey: func(key certshare.Key) error {
+		cp.waitsFor(t, root, rotate.RootOptions{OnNewKey: func(key certshare.Key) error {
 			assert.True(t, w.state(root).IsZero())
 			opts.CertificateKey = key
 			return nil
@@ -172,13 +172,13 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 
 	step("the old CA is refused, and all is as kubeadm has it", func(t *testing.T) {
 		cp.waitsFor(t, root, opts, "worker")
-		require.ErrorIs(t, cp.run(root, rotate.Options{Abandon: true}), rotation.ErrTooLate)
+		require.ErrorIs(t, cp.run(root, rotate.RootOptions{Abandon: true}), rotation.ErrTooLate)
 		worker.waitsFor(t, root, opts, "node")
 		require.NoError(t, cp.run(root, opts))
 		next := w.state(root).New
 		only := string(must(next.MarshalText()))
 		for _, n := range []*rootNode{worker, cp} {
-			for _, opts := range []rotate.Options{opts, {}} {
+			for _, opts := range []rotate.RootOptions{opts, {}} {
 				assert.Empty(t, must(n.plan(root, opts).Run(ctx)).Changes.Changed())
 			}
 			assert.Equal(t, only, n.get("pki/ca.crt")+n.get(rootJournal)+n.get("pki/"+pki.SignerCertFile))
@@ -232,15 +232,15 @@ func TestRootReplacesTheServiceAccountKey(t *testing.T) {
 	require.ErrorIs(t, first.run(root, opts), errKilled)
 	paid := must(store.Delete(ctx, first, kubelet.Dir+"/kubeboot-restart-v1-"+apiServer))
 	require.Equal(t, store.Deleted, paid.Action, "as if another flow had restarted it")
-	require.ErrorIs(t, second.run(root, rotate.Options{}), rotate.ErrNeedsKey)
+	require.ErrorIs(t, second.run(root, rotate.RootOptions{}), rotate.ErrNeedsKey)
 	assert.Contains(t, second.waitsFor(t, root, opts, "node").Reason, "restarting")
 	first.writesLeft = 0
-	first.waitsFor(t, root, rotate.Options{}, "second")
+	first.waitsFor(t, root, rotate.RootOptions{}, "second")
 	assert.Equal(t, []string{apiServer}, first.restarted())
 
 	must(rotation.Acknowledge(ctx, second.client(kubeconfig.KubeletFile), w.state(root), "second"))
 	first.waitsFor(t, root, opts, "second")
-	second.waitsFor(t, root, rotate.Options{}, "node")
+	second.waitsFor(t, root, rotate.RootOptions{}, "node")
 	require.NoError(t, w.admin().CoreV1().Nodes().Delete(ctx, "second", metav1.DeleteOptions{}))
 	first.waitsFor(t, root, opts, "Secret default/robot")
 	assert.Equal(t, []string{apiServer, controllers}, first.restarted())
@@ -293,7 +293,7 @@ func TestRootOnAControlPlaneAlone(t *testing.T) {
 			_, err := cp.plan(root, opts).Skip(string(stage) + "/cluster").Run(ctx)
 			require.ErrorAs(t, err, new(*cluster.WaitingError))
 			require.Equal(t, stage, w.state(root).Stage)
-			require.NoError(t, cp.run(root, rotate.Options{Abandon: true}))
+			require.NoError(t, cp.run(root, rotate.RootOptions{Abandon: true}))
 			assertReplaced(t, root, pki.FrontProxyClient, "")
 			assert.Equal(t, before, cp.get("pki/front-proxy-ca.crt")+cp.get("pki/front-proxy-ca.key"))
 			assert.ErrorIs(t, cp.run(root, opts), rotate.ErrAbandoned)

@@ -222,7 +222,7 @@ func (n *rootNode) restarted() (programs []string) {
 	return programs
 }
 
-func (n *rootNode) plan(root rotation.Root, opts rotate.Options) cluster.Plan {
+func (n *rootNode) plan(root rotation.Root, opts rotate.RootOptions) cluster.Plan {
 	host := cluster.LocalHost()
 	host.Files, host.Disk, host.Services, host.Proxy = n, n, rootServices{node: n}, nil
 	host.Run = func(context.Context, string, ...string) ([]byte, error) { return nil, errors.ErrUnsupported }
@@ -232,13 +232,13 @@ func (n *rootNode) plan(root rotation.Root, opts rotate.Options) cluster.Plan {
 	return rotate.Root(host, root, opts)
 }
 
-func (n *rootNode) run(root rotation.Root, opts rotate.Options) error {
+func (n *rootNode) run(root rotation.Root, opts rotate.RootOptions) error {
 	_, err := n.plan(root, opts).Run(n.world.t.Context())
 	return err
 }
 
 // waitsFor runs the plan, which must end by waiting for just these.
-func (n *rootNode) waitsFor(t *testing.T, root rotation.Root, opts rotate.Options, names ...string) *cluster.WaitingError {
+func (n *rootNode) waitsFor(t *testing.T, root rotation.Root, opts rotate.RootOptions, names ...string) *cluster.WaitingError {
 	t.Helper()
 	var waiting *cluster.WaitingError
 	require.ErrorAs(t, n.run(root, opts), &waiting)

@@ -28,7 +28,7 @@ func rotateRootCommand(root rotation.Root, what string) *cobra.Command {
 			"plane first, until all exit 0. It exits 3 while it waits for other nodes, pods or Secrets.",
 		Args: cobra.NoArgs,
 	}
-	var opts rotate.Options
+	var opts rotate.RootOptions
 	var parsed parsedFlags
 	parsed.add(cmd, &opts.CertificateKey, "certificate-key", "the rotation's key; a fresh one begins a rotation (default: the first run makes and prints one)")
 	flags, dryRun := cmd.Flags(), dryRunFlag(cmd)
