@@ -37,7 +37,9 @@ const (
 	controllers = string(staticpod.ControllerManager)
 )
 
-func freshKey() rotate.RootOptions { return rotate.RootOptions{CertificateKey: certshare.GenerateKey()} }
+func freshKey() rotate.RootOptions {
+	return rotate.RootOptions{CertificateKey: certshare.GenerateKey()}
+}
 
 // startPods makes a Deployment, whose pod no kubelet runs, and a pod of no workload.
 func (w *rootWorld) startPods() {
