@@ -77,7 +77,8 @@ func TestRenewKeepsEachHalfWhereItLiesDespiteAnInterrupt(t *testing.T) {
 
 				config := p.load(t)
 				user, renewed := config.Raw().AuthInfos[kubeconfig.Admin.Name], must(config.Pair())
-				assert.Equal(t, paths, [2]string{user.ClientCertificate, user.ClientKey})
+				named := [2]string{user.ClientCertificate, user.ClientKey}
+				assert.Equal(t, paths, named)
 				assert.False(t, renewed.Cert.Equal(p.pair.Cert))
 				assert.Equal(t, newKey, pki.PinOf(renewed.Cert) != pki.PinOf(p.pair.Cert))
 				if !newKey {

@@ -86,7 +86,8 @@ func TestRenewKeepsAllButTheDates(t *testing.T) {
 	require.NoError(t, err)
 	csr, err := pki.ParseCSR(data)
 	require.NoError(t, err)
-	assert.Equal(t, kept(old)[:6], []any{csr.RawSubject, csr.RawSubjectPublicKeyInfo, csr.DNSNames, csr.IPAddresses, csr.URIs, csr.EmailAddresses})
+	requested := []any{csr.RawSubject, csr.RawSubjectPublicKeyInfo, csr.DNSNames, csr.IPAddresses, csr.URIs, csr.EmailAddresses}
+	assert.Equal(t, kept(old)[:6], requested)
 }
 
 func TestDue(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 // What Cluster API marks a cluster's Secrets with.
 const (
 	ClusterAPIType  corev1.SecretType = "cluster.x-k8s.io/secret"
-	ClusterAPILabel                   = "cluster.x-k8s.io/cluster-name"
+	ClusterAPILabel string            = "cluster.x-k8s.io/cluster-name"
 )
 
 // Place is where one file is kept.

@@ -3,6 +3,7 @@
 package secretstore_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,9 +19,12 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/kubeconfig"
 	"github.com/kubeboot/kubeboot/pki"
+	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/secretstore"
+	"github.com/kubeboot/kubeboot/selfhosted"
 )
 
 // forbidFileWrites has the kernel end this process at its first attempt to
@@ -72,9 +76,21 @@ func manyClusters(t *testing.T, file, namespace string) {
 			}
 			replicas.Wait()
 			reconcile(quick.after(340 * day))
+			host(t, client, namespace, fmt.Sprint("hosted", i))
 		})
 	}
 	all.Wait()
+}
+
+// host takes a self-hosted control plane as far as it goes with no kubelet.
+func host(t *testing.T, client kubernetes.Interface, namespace, name string) {
+	opts := selfhosted.Options{Name: name, Namespace: namespace, Endpoint: endpoint.MustParse("192.0.2.1:6443")}
+	opts.Components.Version, opts.Certificates.KeyType = release.Newest(), pki.ECDSAP256
+	secrets := must(secretstore.New(client, namespace, secretstore.ClusterAPI(name), secretstore.Options{}))
+	_, credentialsErr := selfhosted.EnsureCredentials(t.Context(), secrets, opts)
+	progress, err := selfhosted.Ensure(t.Context(), client, secrets, opts)
+	assert.NoError(t, errors.Join(credentialsErr, err))
+	assert.NotEmpty(t, progress.Changes)
 }
 
 func TestManyClustersAtOnceTouchNoFile(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 func TestContainerIsTheComponentsEvenBehindASidecar(t *testing.T) {
 	opts := options()
 	opts.Patches = []staticpod.Patch{{
-		Target: staticpod.Target(staticpod.Scheduler), Data: []byte(`spec: {containers: [{name: sidecar, image: example.com/sidecar}]}`),
+		Target: staticpod.Scheduler, Data: []byte(`spec: {containers: [{name: sidecar, image: example.com/sidecar}]}`),
 	}}
 	for _, c := range staticpod.Components() {
 		container, err := staticpod.Container(opts, c)

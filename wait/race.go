@@ -38,7 +38,7 @@ func Race(ctx context.Context, wait func(context.Context) error, checks ...Condi
 		return err
 	}
 	if stopped, ok := errors.AsType[*stoppedError](err); ok {
-		return fmt.Errorf("%w (while %s)", failure.error, stopped.status)
+		return fmt.Errorf("%w (while %s)", failure.error, stopped.status.Error())
 	}
 	return failure.error
 }
