@@ -3,7 +3,7 @@ module github.com/kubeboot/kubeboot
 go 1.26.0
 
 require (
-	github.com/aymanbagabas/go-udiff v0.3.1
+	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/gofrs/flock v0.12.1
 	github.com/moby/sys/atomicwriter v0.1.0
 	github.com/moby/sys/mountinfo v0.7.2

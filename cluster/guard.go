@@ -19,7 +19,6 @@ import (
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/pki"
 	"github.com/kubeboot/kubeboot/staticpod"
-	"github.com/kubeboot/kubeboot/store"
 )
 
 // The reasons for which a node is refused, and left untouched.
@@ -57,10 +56,8 @@ func (n *Node) kubeletIdentity(ctx context.Context) (*kubeconfig.Config, error) 
 
 // manifest returns a component's pod as the node has it, or nil if it has none.
 func (n *Node) manifest(ctx context.Context, component staticpod.Component) (*corev1.Pod, error) {
-	return unlessAbsent(staticpod.Read(ctx, n.manifests(), component))
+	return unlessAbsent(staticpod.Read(ctx, n.Manifests(), component))
 }
-
-func (n *Node) manifests() store.Store { return store.Sub(n.Host.Files, staticpod.DefaultManifestsDir) }
 
 // localAPIServer returns where the node's API server listens, patches and all.
 func (n *Node) localAPIServer(ctx context.Context) (endpoint.Endpoint, error) {

@@ -88,6 +88,9 @@ func (n Node) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(n)) }
 // PKI returns the node's folder of certificates and keys.
 func (n *Node) PKI() store.Store { return store.Sub(n.Host.Files, n.Config.CertificatesDir()) }
 
+// Manifests returns the node's folder of static pods.
+func (n *Node) Manifests() store.Store { return store.Sub(n.Host.Files, staticpod.DefaultManifestsDir) }
+
 // Runtime returns the node's container runtime.
 func (n *Node) Runtime() (cri.Runtime, error) {
 	return n.runtime.get(func() (cri.Runtime, error) {

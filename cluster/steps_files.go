@@ -77,6 +77,6 @@ func (n *Node) writeManifests(ctx context.Context, pods ...*corev1.Pod) error {
 	if err != nil {
 		return err
 	}
-	changes, err := staticpod.Ensure(ctx, n.manifests(), pods...)
+	changes, err := staticpod.Ensure(ctx, n.Manifests(), pods...)
 	return n.did(under(staticpod.DefaultManifestsDir, changes), err)
 }

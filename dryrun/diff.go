@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
-	"github.com/aymanbagabas/go-udiff/lcs"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
@@ -19,36 +18,13 @@ func diff(before, after []byte, redact func(*redactor, []byte) string) string {
 	r := &redactor{}
 	old := redact(r, before)
 	r.markChanges = len(before) > 0
-	unified, _ := udiff.ToUnified("", "", old, lineEdits(old, redact(r, after)), udiff.DefaultContextLines) // the edits are in order
-	if _, hunks, found := strings.Cut(unified, "@@"); found {
+	if _, hunks, found := strings.Cut(udiff.Unified("", "", old, redact(r, after)), "@@"); found {
 		return "@@" + hunks
 	}
 	if bytes.Equal(before, after) {
 		return ""
 	}
 	return "(only hidden values or the spelling differ)\n"
-}
-
-// lineEdits compares whole lines, by giving each distinct one a number. udiff
-// compares characters, and so takes neighbours that are the same into a change.
-func lineEdits(before, after string) (edits []udiff.Edit) {
-	numbers := map[string]rune{}
-	number := func(text string) (lines []rune, offsets []int) {
-		offsets = []int{0}
-		for line := range strings.Lines(text) {
-			if _, seen := numbers[line]; !seen {
-				numbers[line] = rune(len(numbers))
-			}
-			lines, offsets = append(lines, numbers[line]), append(offsets, offsets[len(lines)]+len(line))
-		}
-		return lines, offsets
-	}
-	old, oldAt := number(before)
-	now, nowAt := number(after)
-	for _, d := range lcs.DiffRunes(old, now) {
-		edits = append(edits, udiff.Edit{Start: oldAt[d.Start], End: oldAt[d.End], New: after[nowAt[d.ReplStart]:nowAt[d.ReplEnd]]})
-	}
-	return edits
 }
 
 func (s *server) changes() []ObjectChange {

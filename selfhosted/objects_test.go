@@ -115,7 +115,7 @@ func TestTheFlagsAreTheStaticPodsButForWhereTheyListen(t *testing.T) {
 func TestAFileThatAPatchedFlagNamesIsMountedFromTheStore(t *testing.T) {
 	opts := options()
 	secrets := filled(t, nil, opts)
-	opts.Components.Patches = []staticpod.Patch{{Target: staticpod.Target(apiServer), Data: []byte(`
+	opts.Components.Patches = []staticpod.Patch{{Target: apiServer, Data: []byte(`
 spec:
   containers:
   - {name: sidecar, image: example.com/sidecar}

@@ -29,13 +29,9 @@ const (
 	etcdutlWords = 1000
 )
 
-func (r *etcdRestore) manifests() store.Store {
-	return store.Sub(r.Host.Files, staticpod.DefaultManifestsDir)
-}
-
 // manifest returns a component's pod, parked or not.
 func (r *etcdRestore) manifest(ctx context.Context, component staticpod.Component) (*corev1.Pod, error) {
-	unparked := store.NewOverlay(r.manifests())
+	unparked := store.NewOverlay(r.Manifests())
 	if err := etcdMoveFile(ctx, unparked, etcd.ParkedName(component), component.FileName()); err != nil {
 		return nil, err
 	}
@@ -64,11 +60,11 @@ func (r *etcdRestore) halt(ctx context.Context) error {
 	if err := r.Host.Services.Stop(ctx, kubelet.Service); err != nil {
 		return err
 	}
-	if _, err := store.Delete(ctx, r.manifests(), etcdutlPod.FileName()); err != nil {
+	if _, err := store.Delete(ctx, r.Manifests(), etcdutlPod.FileName()); err != nil {
 		return err
 	}
 	for _, component := range staticpod.Components() {
-		if err := etcdMoveFile(ctx, r.manifests(), component.FileName(), etcd.ParkedName(component)); err != nil {
+		if err := etcdMoveFile(ctx, r.Manifests(), component.FileName(), etcd.ParkedName(component)); err != nil {
 			return err
 		}
 	}
@@ -78,7 +74,7 @@ func (r *etcdRestore) halt(ctx context.Context) error {
 // release undoes halt. etcd's manifest comes last, as the sign of an unfinished restore.
 func (r *etcdRestore) release(ctx context.Context) error {
 	for _, component := range []staticpod.Component{staticpod.Scheduler, staticpod.ControllerManager, staticpod.APIServer, staticpod.Etcd} {
-		if err := etcdMoveFile(ctx, r.manifests(), etcd.ParkedName(component), component.FileName()); err != nil {
+		if err := etcdMoveFile(ctx, r.Manifests(), etcd.ParkedName(component), component.FileName()); err != nil {
 			return err
 		}
 	}
@@ -112,7 +108,7 @@ func (r *etcdRestore) runEtcdutlPod(ctx context.Context, job etcd.Restore) error
 	if err != nil {
 		return err
 	}
-	if _, err := staticpod.Ensure(ctx, r.manifests(), pod); err != nil {
+	if _, err := staticpod.Ensure(ctx, r.Manifests(), pod); err != nil {
 		return err
 	}
 	if err := r.Host.Services.Start(ctx, kubelet.Service); err != nil {

@@ -103,7 +103,7 @@ func (c issuerChange) reconfigure(ctx context.Context, n *cluster.Node) error {
 	if acceptedEverywhere {
 		want = want.SigningAs(string(c))
 	}
-	draft := store.NewOverlay(store.Sub(n.Host.Files, staticpod.DefaultManifestsDir))
+	draft := store.NewOverlay(n.Manifests())
 	changes, err := staticpod.SetFlags(ctx, draft, staticpod.APIServer, want.IssuerArgs()...)
 	if err != nil || len(changes.Changed()) == 0 {
 		return err

@@ -29,13 +29,9 @@ const reloadTimeout = 2 * time.Minute
 
 const signerFlag = "cluster-signing-cert-file"
 
-func manifestsOf(files store.Store) store.Store {
-	return store.Sub(files, staticpod.DefaultManifestsDir)
-}
-
 // readManifest returns nil for a component that the node does not run.
 func readManifest(ctx context.Context, n *cluster.Node, component staticpod.Component) (*corev1.Pod, error) {
-	pod, err := staticpod.Read(ctx, manifestsOf(n.Host.Files), component)
+	pod, err := staticpod.Read(ctx, n.Manifests(), component)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
@@ -80,7 +76,7 @@ func alignSigner(ctx context.Context, n *cluster.Node) error {
 		}
 	}
 	if path.Base(given) != want {
-		trial := manifestsOf(store.NewOverlay(n.Host.Files))
+		trial := store.NewOverlay(n.Manifests())
 		if _, err := staticpod.SetFlags(ctx, trial, staticpod.ControllerManager, staticpod.Arg{Name: signerFlag, Value: path.Join(path.Dir(given), want)}); err != nil {
 			return err
 		}

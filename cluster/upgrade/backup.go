@@ -56,7 +56,7 @@ func (u *run) backUp(ctx context.Context, n *cluster.Node) error {
 		n.Warn("there is no snapshot of the external etcd, which this upgrade does not touch: %v", err)
 	}
 	for _, change := range u.pods {
-		data, err := manifests(n).Read(ctx, change.component.FileName())
+		data, err := n.Manifests().Read(ctx, change.component.FileName())
 		if err != nil {
 			return err
 		}
@@ -103,7 +103,7 @@ func (u *run) snapshot(ctx context.Context, n *cluster.Node, file string) error 
 // connectEtcd reaches the node's own member, or else the etcd that its API server uses.
 func (u *run) connectEtcd(ctx context.Context, n *cluster.Node) (client cluster.Etcd, done func(), err error) {
 	files, opts := n.Host.Files, etcd.Options{Dial: n.Host.Dial}
-	if pod, err := staticpod.Read(ctx, manifests(n), staticpod.Etcd); err == nil {
+	if pod, err := staticpod.Read(ctx, n.Manifests(), staticpod.Etcd); err == nil {
 		member := cluster.EtcdMemberOf(pod)
 		files, opts.Endpoints = store.Sub(files, cmp.Or(member.PKIDir, n.Config.CertificatesDir())), member.Endpoints
 	} else if u.stored != nil && u.stored.Etcd.External != nil {

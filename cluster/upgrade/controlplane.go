@@ -175,7 +175,7 @@ func (u *run) conclude(ctx context.Context, n *cluster.Node, outcome error) erro
 func holds(ctx context.Context, n *cluster.Node, program staticpod.Component, data []byte) bool {
 	if program != restart.Kubelet {
 		var want corev1.Pod
-		have, err := staticpod.Read(ctx, manifests(n), program)
+		have, err := staticpod.Read(ctx, n.Manifests(), program)
 		return err == nil && yaml.Unmarshal(data, &want) == nil && equal(treeOfObject(restart.Itself(have)), treeOfObject(&want))
 	}
 	present, err := n.Host.Files.Read(ctx, kubelet.ConfigPath)
@@ -221,7 +221,7 @@ func (u *run) restore(ctx context.Context, n *cluster.Node, program staticpod.Co
 	err := restart.Replace(ctx, n, &working)
 	if failed, again := errors.AsType[*restart.Error](err); again && crosses && failed.Program == program {
 		// The new etcd may have moved the cluster's version before it failed.
-		_, putErr := store.Put(ctx, manifests(n), program.FileName(), p.Wanted, store.Private)
+		_, putErr := store.Put(ctx, n.Manifests(), program.FileName(), p.Wanted, store.Private)
 		return errors.Join(fmt.Errorf("the old etcd does not start either, so the new manifest stays: %w", failed.Err), putErr)
 	}
 	return err
@@ -239,7 +239,7 @@ func (u *run) etcdMoved(ctx context.Context, n *cluster.Node, to release.Etcd) b
 // isApplied reports whether the node's manifests are those of the target.
 func (u *run) isApplied(ctx context.Context, n *cluster.Node) (bool, error) {
 	for _, change := range u.pods {
-		pod, err := staticpod.Read(ctx, manifests(n), change.component)
+		pod, err := staticpod.Read(ctx, n.Manifests(), change.component)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return false, err
 		}

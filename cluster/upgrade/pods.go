@@ -17,7 +17,6 @@ import (
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/staticpod"
-	"github.com/kubeboot/kubeboot/store"
 )
 
 // podChange is what becomes of one component.
@@ -37,10 +36,6 @@ func (u *run) pod(component staticpod.Component) *podChange {
 		return u.pods[i]
 	}
 	return nil
-}
-
-func manifests(n *cluster.Node) store.Store {
-	return store.Sub(n.Host.Files, staticpod.DefaultManifestsDir)
 }
 
 // containerOf returns the named container, or else the first.
@@ -66,7 +61,7 @@ func (u *run) readControlPlane(ctx context.Context, n *cluster.Node) error {
 		return nil
 	}
 	for _, component := range staticpod.Components() {
-		pod, err := staticpod.Read(ctx, manifests(n), component)
+		pod, err := staticpod.Read(ctx, n.Manifests(), component)
 		// A component that runs elsewhere stays there.
 		if errors.Is(err, fs.ErrNotExist) || component == staticpod.Etcd && u.stored.Etcd.External != nil {
 			continue

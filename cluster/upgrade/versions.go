@@ -33,7 +33,7 @@ func (u *run) refuseUnsafe(ctx context.Context, n *cluster.Node) error {
 	if !n.Config.IsControlPlane() {
 		return nil
 	}
-	duplicates, err := staticpod.Duplicates(ctx, manifests(n))
+	duplicates, err := staticpod.Duplicates(ctx, n.Manifests())
 	if err != nil {
 		return err
 	}

@@ -101,7 +101,7 @@ func (r *round) reviveClients(ctx context.Context) error {
 		if len(runs) == 0 || runs[len(runs)-1].State != cri.Exited || runs[len(runs)-1].Attempt == 0 {
 			continue
 		}
-		if _, err := r.manifests().Read(ctx, component.FileName()); errors.Is(err, fs.ErrNotExist) {
+		if _, err := r.Manifests().Read(ctx, component.FileName()); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
 		r.Progress("starting %s, which had exited", component)

@@ -43,22 +43,18 @@ type job struct {
 	stopped map[string]bool
 }
 
-func (r *round) manifests() store.Store {
-	return store.Sub(r.Host.Files, staticpod.DefaultManifestsDir)
-}
-
 // load changes nothing. With no pod, the job is to run the present one again.
 func (r *round) load(ctx context.Context, component staticpod.Component, pod *corev1.Pod) (*job, error) {
 	j := &job{component: component, stopped: map[string]bool{}, change: store.Change{Action: store.Unchanged}}
-	old, err := staticpod.Read(ctx, r.manifests(), component)
+	old, err := staticpod.Read(ctx, r.Manifests(), component)
 	if err == nil {
 		j.old = Itself(old)
-		j.oldData, err = r.manifests().Read(ctx, component.FileName())
+		j.oldData, err = r.Manifests().Read(ctx, component.FileName())
 	}
 	if err != nil && (pod == nil || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
 	}
-	trial := store.NewOverlay(r.manifests())
+	trial := store.NewOverlay(r.Manifests())
 	if old != nil && metav1.HasAnnotation(old.ObjectMeta, standInAnnotation) {
 		j.change = store.Change{Action: store.Updated, Reason: "it was a stand-in"}
 		if j.oldData, err = putBack(ctx, trial, j); err != nil {
@@ -114,12 +110,12 @@ func (r *round) writeStandIn(ctx context.Context, j *job) error {
 	}
 	j.standIn = true
 	data = append(data, originalComment+base64.StdEncoding.EncodeToString(j.oldData)+"\n"...)
-	return r.manifests().Write(ctx, j.component.FileName(), data, store.Private)
+	return r.Manifests().Write(ctx, j.component.FileName(), data, store.Private)
 }
 
 // write puts the job's manifest in place, and reports it once.
 func (r *round) write(ctx context.Context, j *job) error {
-	if _, err := store.Put(ctx, r.manifests(), j.component.FileName(), j.data, store.Private); err != nil {
+	if _, err := store.Put(ctx, r.Manifests(), j.component.FileName(), j.data, store.Private); err != nil {
 		return err
 	}
 	if j.change.Action != store.Unchanged {
@@ -135,7 +131,7 @@ func (r *round) withdrawStandIns(ctx context.Context) (err error) {
 	defer cancel()
 	for _, j := range r.jobs {
 		if j.standIn {
-			err = errors.Join(err, r.manifests().Write(ctx, j.component.FileName(), j.oldData, store.Private))
+			err = errors.Join(err, r.Manifests().Write(ctx, j.component.FileName(), j.oldData, store.Private))
 		}
 	}
 	return err

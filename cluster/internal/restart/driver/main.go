@@ -19,7 +19,6 @@ import (
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/cluster/internal/restart"
 	"github.com/kubeboot/kubeboot/staticpod"
-	"github.com/kubeboot/kubeboot/store"
 )
 
 func main() {
@@ -50,7 +49,7 @@ func replace(ctx context.Context, n *cluster.Node, flag string, components []str
 	old := map[staticpod.Component]*corev1.Pod{}
 	var pods []*corev1.Pod
 	for _, name := range components {
-		pod, err := staticpod.Read(ctx, store.Sub(n.Host.Files, staticpod.DefaultManifestsDir), staticpod.Component(name))
+		pod, err := staticpod.Read(ctx, n.Manifests(), staticpod.Component(name))
 		if err != nil {
 			return err
 		}
