@@ -65,7 +65,7 @@ func Join(cfg *kubeadmconfig.Config, host Host, options ...JoinOption) (Plan, er
 		return Plan{}, err
 	}
 	const prepare = "control-plane-prepare/"
-	plan := Plan{flow: flow{name: joinFlow, examine: examineJoin, conclude: markFinished}, config: cfg, host: host, steps: []Step{
+	plan := Plan{flow: flow{joinFlow, examineJoin, markFinished, paceJoin}, config: cfg, host: host, steps: []Step{
 		changing("preflight", runPreflight),
 		changing(prepare+"download-certs", downloadCertificates, "preflight").except(noCertificateKey),
 		changing(prepare+"certs", ensureCertificates(), prepare+"download-certs").except(worker),

@@ -18,6 +18,18 @@ import (
 	"github.com/kubeboot/kubeboot/wait"
 )
 
+// paceJoin has a control plane make its keys while its kubelet starts. Begun
+// sooner, they would take the processor from the step that starts it.
+func paceJoin(_ context.Context, n *Node) []Step {
+	steps := slices.Clone(n.plan.steps)
+	for i, step := range steps {
+		if !n.plan.customised && (step.named("control-plane-prepare/certs") || step.named("control-plane-prepare/kubeconfig")) {
+			steps[i].After = append(slices.Clip(step.After), "kubelet-start")
+		}
+	}
+	return steps
+}
+
 // hurryLearner waits until a new learner has caught up, and reports whether it has.
 //
 // A member serves clients once it has applied the raft entry that announces it.

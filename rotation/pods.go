@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// IgnoreAnnotation, set to "true" on a pod, says that no rotation need wait for it.
+	// IgnoreAnnotation is set to "true" on a pod that no rotation need wait for.
 	IgnoreAnnotation = "kubeboot.io/rotation-ignore"
 	// RestartAnnotation is set to [State.RestartMark] in a workload's template, to restart it.
 	RestartAnnotation = "kubeboot.io/rotation-restart"

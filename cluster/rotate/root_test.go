@@ -96,7 +96,7 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 	}
 
 	step("a dry run shows no key and changes nothing", func(t *testing.T) {
-		worker.waitsFor(t, root, opts)
+		_ = worker.waitsFor(t, root, opts)
 		require.ErrorIs(t, cp.run(root, opts), rotate.ErrNeedsKey)
 		before := cp.get("pki/ca.crt")
 		result, err := cp.plan(root, rotate.RootOptions{OnNewKey: func(certshare.Key) error { return errors.New("asked") }}).DryRun().Run(ctx)
@@ -110,7 +110,7 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 	})
 
 	step("the key is handed over before anything is written", func(t *testing.T) {
-		cp.waitsFor(t, root, rotate.RootOptions{OnNewKey: func(key certshare.Key) error {
+		_ = cp.waitsFor(t, root, rotate.RootOptions{OnNewKey: func(key certshare.Key) error {
 			assert.True(t, w.state(root).IsZero())
 			opts.CertificateKey = key
 			return nil
@@ -138,23 +138,23 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 	})
 
 	step("older pods are named, and restarted if asked", func(t *testing.T) {
-		worker.waitsFor(t, root, opts, "node")
+		_ = worker.waitsFor(t, root, opts, "node")
 		assert.Equal(t, []string{"kubelet"}, worker.restarted())
 		old := w.webPod()
 		waiting := cp.waitsFor(t, root, opts, "Pod default/bare", old)
 		assert.Contains(t, waiting.Details[old], "restart Deployment default/web")
 		require.NoError(t, w.admin().CoreV1().Pods("default").Delete(ctx, "bare", metav1.DeleteOptions{}))
 		opts.RestartPods = true
-		cp.waitsFor(t, root, opts, "worker")
+		_ = cp.waitsFor(t, root, opts, "worker")
 		assert.NotEqual(t, old, w.webPod())
 		assert.Equal(t, rotation.Sign, w.state(root).Stage)
 		assert.Equal(t, w.state(root).New.Pin(), pki.PinOf(must(pki.LoadCertificates(ctx, w.cluster.PKI, pki.ClusterCA))[0]))
-		worker.waitsFor(t, root, opts, "node")
+		_ = worker.waitsFor(t, root, opts, "node")
 		assert.Empty(t, append(cp.restarted(), worker.restarted()...))
 	})
 
 	step("a worker asks for its certificates", func(t *testing.T) {
-		cp.waitsFor(t, root, opts, "worker")
+		_ = cp.waitsFor(t, root, opts, "worker")
 		assert.Equal(t, []string{controllers, "kubelet"}, cp.restarted())
 		joins(t, w.state(root).Old.Pin(), w.state(root).New.Pin())
 		downloaded := new(store.Memory)
@@ -162,20 +162,20 @@ func TestRootReplacesTheClusterCA(t *testing.T) {
 		assert.True(t, w.state(root).New.Owns(must(pki.LoadKey(ctx, downloaded, pki.ClusterCA))))
 
 		assert.Contains(t, worker.waitsFor(t, root, opts).Reason, "to approve")
-		cp.waitsFor(t, root, opts, "worker")
+		_ = cp.waitsFor(t, root, opts, "worker")
 		decisions := must(serving.Approve(ctx, w.admin(), serving.Policy{Inventory: must(serving.ParseInventory([]byte("worker: [192.0.2.9]")))}))
 		require.Len(t, decisions, 1)
 		require.NoError(t, decisions[0].Err)
-		worker.waitsFor(t, root, opts, "node")
+		_ = worker.waitsFor(t, root, opts, "node")
 		for _, file := range []string{servingFile, clientFile} {
 			assert.NoError(t, must(pki.ParseCertificates(must(worker.Read(ctx, file))))[0].CheckSignatureFrom(w.state(root).New.Certificate()))
 		}
 	})
 
 	step("the old CA is refused, and all is as kubeadm has it", func(t *testing.T) {
-		cp.waitsFor(t, root, opts, "worker")
+		_ = cp.waitsFor(t, root, opts, "worker")
 		require.ErrorIs(t, cp.run(root, rotate.RootOptions{Abandon: true}), rotation.ErrTooLate)
-		worker.waitsFor(t, root, opts, "node")
+		_ = worker.waitsFor(t, root, opts, "node")
 		require.NoError(t, cp.run(root, opts))
 		next := w.state(root).New
 		only := string(must(next.MarshalText()))
@@ -237,14 +237,14 @@ func TestRootReplacesTheServiceAccountKey(t *testing.T) {
 	require.ErrorIs(t, second.run(root, rotate.RootOptions{}), rotate.ErrNeedsKey)
 	assert.Contains(t, second.waitsFor(t, root, opts, "node").Reason, "restarting")
 	first.writesLeft = 0
-	first.waitsFor(t, root, rotate.RootOptions{}, "second")
+	_ = first.waitsFor(t, root, rotate.RootOptions{}, "second")
 	assert.Equal(t, []string{apiServer}, first.restarted())
 
 	must(rotation.Acknowledge(ctx, second.client(kubeconfig.KubeletFile), w.state(root), "second"))
-	first.waitsFor(t, root, opts, "second")
-	second.waitsFor(t, root, rotate.RootOptions{}, "node")
+	_ = first.waitsFor(t, root, opts, "second")
+	_ = second.waitsFor(t, root, rotate.RootOptions{}, "node")
 	require.NoError(t, w.admin().CoreV1().Nodes().Delete(ctx, "second", metav1.DeleteOptions{}))
-	first.waitsFor(t, root, opts, "Secret default/robot")
+	_ = first.waitsFor(t, root, opts, "Secret default/robot")
 	assert.Equal(t, []string{apiServer, controllers}, first.restarted())
 	assert.True(t, accepted())
 

@@ -100,7 +100,7 @@ func newRootWorld(t *testing.T, top staticpod.Component) *rootWorld {
 	for _, pod := range c.Pods {
 		w.programs[pod.Name] = c.Process(staticpod.Component(pod.Name))
 	}
-	w.first.Kubelet.Start = w.start
+	w.first.Start = w.start
 	return w
 }
 
