@@ -237,7 +237,7 @@ func (c etcdClient) Promote(ctx context.Context, peerURL string) (store.Change, 
 	if c.stillborn {
 		return store.Change{}, etcd.ErrNeverStarted
 	}
-	if err := c.from.startEtcd(ctx); err != nil {
+	if err := errors.Join(ctx.Err(), c.from.startEtcd(context.WithoutCancel(ctx))); err != nil {
 		return store.Change{}, err
 	}
 	c.mu.Lock()
