@@ -23,7 +23,7 @@ func (p program) renderScript(config, dir string) string {
 	done`, config)
 }
 
-// BenchmarkFiles runs six times a round, for the time that an RSA key takes is a matter of luck.
+// BenchmarkFiles runs ten times a round, for the time that an RSA key takes is a matter of luck.
 func BenchmarkFiles(b *testing.B) {
 	node := lab.New(b, "").Up(1)[0]
 	keyTypes := []string{"RSA-2048", "ECDSA-P256"}
@@ -32,7 +32,7 @@ func BenchmarkFiles(b *testing.B) {
 		configs[keyType] = configFile(b, lab.DefaultVersion, "encryptionAlgorithm: "+keyType)
 	}
 	inTurn(b, func(p program) {
-		for range 6 {
+		for range 10 {
 			for _, keyType := range keyTypes {
 				// The node's shell keeps the time: entering the node takes as long as the ECDSA run.
 				out := node.Shell(fmt.Sprintf("rm -rf /etc/kubernetes; TIMEFORMAT=%%R; { time { %s; } &>/dev/null; } 2>&1",
