@@ -109,8 +109,9 @@ func TestOperatorHostsATenantThatKubeadmJoins(t *testing.T) {
 	done("etcd has rolled, and kept its data")
 
 	// CoreDNS is ready only if it was scheduled, and reaches the tenant through the kubernetes Service.
-	worker.Kubectl("-n", "kube-system", "rollout", "status", "--timeout=90s", "deployment/coredns")
-	assert.Contains(t, worker.Kubectl("-n", "kube-system", "logs", "deployment/coredns"), "CoreDNS")
+	// The API server may leave its Service for a moment yet, for it notices late that etcd was away.
+	worker.Eventually("successfully rolled out", lab.Kubectl("-n", "kube-system", "rollout", "status", "--timeout=30s", "deployment/coredns")...)
+	worker.Eventually("CoreDNS", lab.Kubectl("-n", "kube-system", "logs", "deployment/coredns")...)
 	done("the tenant runs pods")
 
 	assert.NotContains(t, host.Run(hosting("logs", "--tail=-1", "-l", "app=operator")...), "forbidden")
