@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/rest"
@@ -173,6 +174,23 @@ func workerJoins(t *testing.T, c cluster) {
 	live := must(node.CoreV1().Nodes().Get(ctx, "worker", metav1.GetOptions{}))
 	assert.Equal(t, kubelet.DefaultCRISocket, live.Annotations[kubelet.CRISocketAnnotation])
 	assert.NotContains(t, live.Labels, kubelet.ControlPlaneLabel)
+
+	// The controller manager changes a new Node's taints, which the node itself may not.
+	taint := sync.OnceFunc(func() {
+		must(c.Client.CoreV1().Nodes().Patch(ctx, "worker", types.MergePatchType,
+			[]byte(`{"spec": {"taints": [{"key": "meanwhile", "effect": "NoSchedule"}]}}`), metav1.PatchOptions{}))
+	})
+	_, _, err = upsert.Edit(ctx, node.CoreV1().Nodes(), "worker", func(live *corev1.Node) error {
+		taint()
+		live.Annotations["edited"] = "yes"
+		return nil
+	})
+	require.NoError(t, err, "an edit that lost a race is made again")
+	_, _, err = upsert.Edit(ctx, node.CoreV1().Nodes(), "worker", func(live *corev1.Node) error {
+		live.Spec.Taints = nil
+		return nil
+	})
+	assert.True(t, apierrors.IsForbidden(err), err)
 }
 
 func requestThroughFaults(t *testing.T, c cluster) {

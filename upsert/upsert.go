@@ -96,6 +96,13 @@ func apply[T Object](ctx context.Context, client Client[T], name string, initial
 		if apierrors.IsNotFound(err) {
 			return live, retry.Again(err) // deleted since it was read
 		}
+		// Admission comes before the check for a conflict, and takes what someone
+		// else has changed meanwhile, such as a Node's taints, for our change.
+		if apierrors.IsForbidden(err) {
+			if now, getErr := client.Get(ctx, name, metav1.GetOptions{}); getErr == nil && now.GetResourceVersion() != edited.GetResourceVersion() {
+				return live, retry.Again(err)
+			}
+		}
 		return live, sent(store.Updated, reason, err)
 	})
 	if err != nil {
