@@ -280,6 +280,7 @@ func TestRotateASmallCluster(t *testing.T) {
 		first, more := first.For(t), l.Up(3, 4, 5)
 		visitor, joined := more[0].For(t), map[string]bool{}
 		// An earlier rotation that was not given its key has deleted the shared certificates.
+		first.Write(configFile, setup{}.String())
 		first.Run(kubeadm, "init", "phase", "upload-certs", "--upload-certs", "--config", configFile)
 		run := &rotationRun{t: t, installer: installer, root: "ca", nodes: nodes, key: strings.Repeat("5a", 32)}
 		run.afterRun = func(stage, out string) {
