@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"net"
+	"regexp"
 	"time"
 
 	"google.golang.org/grpc"
@@ -27,6 +27,9 @@ const (
 	// maxReply is the kubelet's own limit for a reply.
 	maxReply = 16 << 20
 )
+
+// dockerDown is what cri-dockerd passes on, with no code, when Docker does not answer it.
+var dockerDown = regexp.MustCompile(`(?i)connect to the Docker (daemon|API)`)
 
 // Client is a [Runtime] reached over gRPC.
 type Client struct {
@@ -72,7 +75,7 @@ func (c *Client) HasImage(ctx context.Context, image string) (bool, error) {
 	query, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	reply, err := c.images.ImageStatus(query, &runtimeapi.ImageStatusRequest{Image: &runtimeapi.ImageSpec{Image: image}})
-	return reply.GetImage() != nil, c.explain(ctx, "look for image "+image, unlessGone(err))
+	return reply.GetImage() != nil, c.explain(ctx, "look for image "+image, unlessGone(err, image))
 }
 
 // PullImage implements [Runtime].
@@ -83,45 +86,6 @@ func (c *Client) PullImage(ctx context.Context, image string) error {
 		return fmt.Errorf("pull %s: %s", image, status.Convert(err).Message())
 	}
 	return c.explain(ctx, "pull "+image, err)
-}
-
-// StopPod implements [Runtime].
-func (c *Client) StopPod(ctx context.Context, id string) error {
-	change, cancel := context.WithTimeout(ctx, changeTimeout)
-	defer cancel()
-	_, err := c.runtime.StopPodSandbox(change, &runtimeapi.StopPodSandboxRequest{PodSandboxId: id})
-	return c.explain(ctx, "stop sandbox "+id, unlessGone(err))
-}
-
-// RemovePod implements [Runtime].
-func (c *Client) RemovePod(ctx context.Context, id string) error {
-	change, cancel := context.WithTimeout(ctx, changeTimeout)
-	defer cancel()
-	_, err := c.runtime.RemovePodSandbox(change, &runtimeapi.RemovePodSandboxRequest{PodSandboxId: id})
-	return c.explain(ctx, "remove sandbox "+id, unlessGone(err))
-}
-
-// StopContainer implements [Runtime].
-func (c *Client) StopContainer(ctx context.Context, id string, grace time.Duration) error {
-	change, cancel := context.WithTimeout(ctx, changeTimeout+grace)
-	defer cancel()
-	_, err := c.runtime.StopContainer(change, &runtimeapi.StopContainerRequest{ContainerId: id, Timeout: int64(math.Ceil(grace.Seconds()))})
-	return c.explain(ctx, "stop container "+id, unlessGone(err))
-}
-
-// RemoveContainer implements [Runtime].
-func (c *Client) RemoveContainer(ctx context.Context, id string) error {
-	change, cancel := context.WithTimeout(ctx, changeTimeout)
-	defer cancel()
-	_, err := c.runtime.RemoveContainer(change, &runtimeapi.RemoveContainerRequest{ContainerId: id})
-	return c.explain(ctx, "remove container "+id, unlessGone(err))
-}
-
-func unlessGone(err error) error {
-	if status.Code(err) == codes.NotFound {
-		return nil
-	}
-	return err
 }
 
 // explain turns a gRPC error into one that says what failed and what to do.
@@ -136,10 +100,10 @@ func (c *Client) explain(ctx context.Context, action string, err error) error {
 	if ctx.Err() != nil {
 		return fmt.Errorf("%s: %w", action, retry.Ended(ctx))
 	}
-	switch reply := status.Convert(err); reply.Code() {
-	case codes.Unavailable, codes.DeadlineExceeded:
+	switch reply := status.Convert(err); {
+	case reply.Code() == codes.Unavailable, reply.Code() == codes.DeadlineExceeded, dockerDown.MatchString(reply.Message()):
 		return fmt.Errorf("%s: %w at %s: %s", action, ErrUnavailable, c.socket, reply.Message())
-	case codes.Unimplemented:
+	case reply.Code() == codes.Unimplemented:
 		return fmt.Errorf("%s: %w at %s: it does not serve CRI v1; for containerd, take \"cri\" out of disabled_plugins in /etc/containerd/config.toml and restart it",
 			action, ErrUnavailable, c.socket)
 	default:

@@ -1,5 +1,5 @@
-// Package cri talks to a node's container runtime, such as containerd or
-// CRI-O, over the Container Runtime Interface.
+// Package cri talks to a node's container runtime, such as containerd,
+// CRI-O or cri-dockerd, over the Container Runtime Interface.
 //
 // [Runtime] is the little of that interface that an installer needs: whether
 // the runtime is ready and how it is set up, its images, and its pods with the
@@ -35,7 +35,8 @@ type Runtime interface {
 	PullImage(ctx context.Context, image string) error
 	// Pods lists the pods of a namespace, or of all if it is empty, oldest first.
 	Pods(ctx context.Context, namespace string) ([]Pod, error)
-	// StopPod stops a pod and its containers. An absent pod is no error.
+	// StopPod stops a pod, and kills its containers with no grace. An absent
+	// pod is no error.
 	StopPod(ctx context.Context, id string) error
 	// RemovePod deletes a pod and its containers. An absent pod is no error.
 	RemovePod(ctx context.Context, id string) error
@@ -60,6 +61,7 @@ type Status struct {
 	// kubelet then uses the runtime's cgroup driver and disregards its own.
 	TellsKubelet bool
 	// SandboxImage is the pause image that the runtime starts each pod with.
+	// containerd 2 does not reveal it.
 	SandboxImage string
 }
 
@@ -111,7 +113,8 @@ type Container struct {
 	// Reason and Message are the runtime's account of an exit, such as "OOMKilled".
 	Reason  string
 	Message string
-	// LogPath is the file on the node that holds the container's output.
+	// LogPath is the file on the node that holds the container's output. With
+	// cri-dockerd it is a link to Docker's JSON log, if Docker keeps one.
 	LogPath string
 }
 

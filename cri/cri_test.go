@@ -29,9 +29,13 @@ func TestStatusFindsTheCgroupDriver(t *testing.T) {
 		driver, pause   string
 		systemdConflict bool
 	}{
-		"containerd with no options":  {&server{config: containerdConfig(runc, "null")}, cri.CgroupFS, "pause:3.8", true},
-		"containerd set to systemd":   {&server{config: containerdConfig(runc, `{"SystemdCgroup":true}`)}, cri.CgroupSystemd, "pause:3.8", false},
-		"a shim that is not known":    {&server{config: containerdConfig("io.containerd.kata.v2", "{}")}, "", "pause:3.8", false},
+		"containerd with no options": {&server{config: containerdConfig(runc, "null")}, cri.CgroupFS, "pause:3.8", true},
+		"containerd set to systemd":  {&server{config: containerdConfig(runc, `{"SystemdCgroup":true}`)}, cri.CgroupSystemd, "pause:3.8", false},
+		"a shim that is not known":   {&server{config: containerdConfig("io.containerd.kata.v2", "{}")}, "", "pause:3.8", false},
+		"containerd 2, whose own answer counts": {&server{
+			config: `{"containerd":{"defaultRuntimeName":"runc","runtimes":{"runc":{"runtimeType":"` + runc + `"}}}}`, linux: &api.LinuxRuntimeConfiguration{},
+		}, cri.CgroupSystemd, "", false},
+		"CRI-O and cri-dockerd":       {&server{config: `{"sandboxImage":"pause:3.9"}`, linux: &api.LinuxRuntimeConfiguration{}}, cri.CgroupSystemd, "pause:3.9", false},
 		"no configuration":            {&server{}, "", "", false},
 		"RuntimeConfig says systemd":  {&server{linux: &api.LinuxRuntimeConfiguration{}}, cri.CgroupSystemd, "", false},
 		"RuntimeConfig says cgroupfs": {&server{linux: &api.LinuxRuntimeConfiguration{CgroupDriver: api.CgroupDriver_CGROUPFS}}, cri.CgroupFS, "", false},
@@ -165,8 +169,8 @@ func TestAContainerGetsWholeSecondsAndMayBeGone(t *testing.T) {
 	s := busyServer()
 	client := connect(t, s)
 	require.NoError(t, client.StopContainer(t.Context(), "gone", 1500*time.Millisecond))
-	require.NoError(t, client.RemoveContainer(t.Context(), "gone"))
 	assert.EqualValues(t, 2, s.grace.Load())
+	require.NoError(t, client.RemoveContainer(t.Context(), "gone"))
 }
 
 func TestDryRunSeesItsOwnChangesAndMakesNone(t *testing.T) {

@@ -60,12 +60,12 @@ func (c *Client) Pods(ctx context.Context, namespace string) ([]Pod, error) {
 // since it was listed stays [Unknown].
 func (c *Client) describe(ctx context.Context, container *Container) error {
 	reply, err := c.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.ID, Verbose: true})
-	if err != nil && unlessGone(err) != nil {
+	if unlessGone(err, container.ID) != nil {
 		// The verbose part fails for a container that is half made or half removed.
 		reply, err = c.runtime.ContainerStatus(ctx, &runtimeapi.ContainerStatusRequest{ContainerId: container.ID})
 	}
 	if err != nil {
-		return unlessGone(err)
+		return unlessGone(err, container.ID)
 	}
 	state := reply.GetStatus()
 	container.State = cmp.Or(map[runtimeapi.ContainerState]State{
@@ -76,7 +76,7 @@ func (c *Client) describe(ctx context.Context, container *Container) error {
 	container.Finished, container.ExitCode = timeOf(state.GetFinishedAt()), int(state.GetExitCode())
 	container.Reason, container.Message, container.LogPath = state.GetReason(), state.GetMessage(), state.GetLogPath()
 
-	// containerd and CRI-O both put the OCI specification here.
+	// containerd and CRI-O both put the OCI specification here. cri-dockerd does not.
 	var info struct {
 		RuntimeSpec struct{ Process struct{ Args []string } }
 	}

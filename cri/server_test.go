@@ -40,7 +40,12 @@ type server struct {
 	statuses   map[string]*api.ContainerStatusResponse
 }
 
-func connect(t testing.TB, s *server) *cri.Client {
+type services interface {
+	api.RuntimeServiceServer
+	api.ImageServiceServer
+}
+
+func connect(t testing.TB, s services) *cri.Client {
 	listener := bufconn.Listen(1 << 16)
 	service := grpc.NewServer()
 	if s != nil {
