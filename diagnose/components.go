@@ -53,7 +53,7 @@ func (l *look) judgeComponent(ctx context.Context, c staticpod.Component) verdic
 		}
 	}
 	if alive && c == staticpod.Etcd {
-		if found := lostElections(l.containerLog(ctx, runs[len(runs)-1].LogPath)); found != nil {
+		if found := lostElections(l.containerLog(ctx, runs[len(runs)-1])); found != nil {
 			return verdict{found, true}
 		}
 	}

@@ -41,11 +41,20 @@ func (l *look) examine(ctx context.Context) Findings {
 		return found
 	}
 	clients, unreadable := l.readClients(ctx)
+	unconfigured, _ := l.unconfiguredFindings(ctx)
 	if errors.Is(l.settingsErr, fs.ErrNotExist) && len(clients)+len(unreadable)+len(l.manifests)+len(l.invalid) == 0 {
-		return append(l.runtimeFindings(), newFinding(NotSetUp, "node", "run init or join",
+		return append(slices.Concat(l.runtimeFindings(), unconfigured), newFinding(NotSetUp, "node", "run init or join",
 			"there is no "+kubelet.ConfigPath+", and no kubeconfig or manifest in "+l.KubernetesDir))
 	}
+	found := l.examineSetUp(ctx, clients, unreadable, unconfigured)
+	// This causes no other fault, so it must hide none. A stopped kubelet's remedy covers it.
+	if !found.Has(KubeletStopped) {
+		found = append(found, l.disabledFindings(ctx)...)
+	}
+	return found
+}
 
+func (l *look) examineSetUp(ctx context.Context, clients []client, unreadable, unconfigured Findings) Findings {
 	// Whatever may wait on the network runs together.
 	var (
 		group                       sync.WaitGroup
@@ -65,10 +74,16 @@ func (l *look) examine(ctx context.Context) Findings {
 
 	found := l.runtimeFindings()
 	if found == nil {
-		found = slices.Concat(l.driverFindings(), l.imageFindings(ctx, l.status.SandboxImage))
+		// A kubelet that reads no configuration has the wrong driver as a symptom.
+		if unconfigured == nil {
+			found = l.driverFindings()
+		}
+		found = append(found, l.imageFindings(ctx, l.sandboxImage(ctx))...)
 	}
-	// The kubelet cannot work without its runtime.
-	if !found.Has(RuntimeDown) || ofKubelet.Has(KubeletStopped) {
+	switch {
+	case unconfigured != nil:
+		found = append(found, unconfigured...)
+	case !found.Has(RuntimeDown) || ofKubelet.Has(KubeletStopped): // the kubelet cannot work without its runtime
 		found = append(found, ofKubelet...)
 	}
 	found = slices.Concat(found, l.manifestFindings(ctx), unreadable, ofCertificates)

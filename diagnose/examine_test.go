@@ -158,10 +158,9 @@ func TestExamine(t *testing.T) {
 
 		{"a stopped kubelet, whatever it once said", func(n *node) { n.killKubelet("inactive", saidBadConfig) }, "KubeletStopped", ""},
 		{"a kubelet that exits", func(n *node) { n.killKubelet("activating", saidBadConfig) }, "KubeletExits", "maxPods"},
-		{"a kubelet that exits, with no journal", func(n *node) { n.killKubelet("active", ""); n.write("/var/log/kubelet.log", saidBadConfig) }, "KubeletExits", "maxPods"},
 		{"a kubelet in ill health", func(n *node) { n.serve("127.0.0.1:10248", answer(500, "[-]syncloop failed")) }, "KubeletUnhealthy", "syncloop"},
 		{"a kubelet with its configuration and port elsewhere", func(n *node) {
-			n.write("/proc/7/cmdline", "kubelet\x00--config=/etc/k.yaml\x00")
+			n.runKubelet("--config=/etc/k.yaml --kubeconfig=/etc/k.conf")
 			n.write("/etc/k.yaml", kubeletConfig+"healthzPort: 4321\n")
 			n.servers["127.0.0.1:4321"] = n.servers["127.0.0.1:10248"]
 			delete(n.servers, "127.0.0.1:10248")
@@ -173,7 +172,7 @@ func TestExamine(t *testing.T) {
 		}, "CgroupDriverMismatch", "cgroupDriver in /var/lib/kubelet/config.yaml"},
 		{"a running kubelet's flag outranks its file", func(n *node) {
 			n.status.CgroupDriver = cri.CgroupFS
-			n.write("/proc/7/cmdline", "kubelet\x00--cgroup-driver=cgroupfs\x00")
+			n.runKubelet(unitFlags + " --cgroup-driver=cgroupfs")
 		}, "", ""},
 		{"an image that cannot be pulled", func(n *node) {
 			n.pods, n.absent, n.journal = nil, []string{"etcd:v1"}, fmt.Sprintf(saidPullFailure, "no such host", "etcd:v1")

@@ -65,7 +65,7 @@ const exitKilled, exitTerminated = 137, 143
 
 // explainExit says why a container ended, in its own words.
 func (l *look) explainExit(ctx context.Context, c staticpod.Component, run cri.Container) (Finding, outlook) {
-	words, announced := lastWords(l.containerLog(ctx, run.LogPath))
+	words, announced := lastWords(l.containerLog(ctx, run))
 	words = strings.TrimSpace(words + "\n" + run.Message)
 	finding := func(cause Cause, remedy string) Finding {
 		return newFinding(cause, string(c), fmt.Sprintf(remedy, l.manifestFile(c)),

@@ -35,6 +35,8 @@ const (
 	KubeletStopped       Cause = "KubeletStopped"
 	KubeletExits         Cause = "KubeletExits"
 	KubeletUnhealthy     Cause = "KubeletUnhealthy"
+	KubeletUnconfigured  Cause = "KubeletUnconfigured"
+	KubeletDisabled      Cause = "KubeletDisabled"
 	KubeletNotAdmitted   Cause = "KubeletNotAdmitted"
 	CgroupDriverMismatch Cause = "CgroupDriverMismatch"
 	ImageMissing         Cause = "ImageMissing"

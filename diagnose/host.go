@@ -13,7 +13,7 @@ import (
 	"github.com/kubeboot/kubeboot/wait"
 )
 
-const remedyRuntime = `start the container runtime, as with "systemctl restart containerd", and read its log if it does not stay up`
+const remedyRuntime = `start the container runtime, as with "systemctl restart containerd" (or crio, or docker and cri-docker), and read its log if it does not stay up`
 
 // runtimeFindings says whether the container runtime is down.
 func (l *look) runtimeFindings() Findings {
@@ -26,18 +26,23 @@ func (l *look) runtimeFindings() Findings {
 	return nil
 }
 
-// kubeletGone says why there is no kubelet process.
-func (l *look) kubeletGone(ctx context.Context) Finding {
+// kubeletGone says why there is no kubelet process, and gives the last one's own words.
+func (l *look) kubeletGone(ctx context.Context) (_ Finding, words string) {
 	output, _ := l.Machine.Run(ctx, "systemctl", "is-active", kubelet.Service)
 	state := strings.TrimSpace(string(output))
 	// A unit that is restarted again and again is "activating" in between.
 	supervised := state == "active" || state == "activating" || state == "failed"
-	words, announced := lastWords(l.kubeletLog())
+	lines, invocation := l.lastKubeletLog(ctx)
+	words, announced := lastWords(lines)
 	if state == "inactive" || !supervised && !announced {
-		return newFinding(KubeletStopped, "kubelet", `run "systemctl enable --now kubelet"`, "no kubelet is running, and its service is not active")
+		return newFinding(KubeletStopped, "kubelet", `run "systemctl enable --now kubelet"`, "no kubelet is running, and its service is not active"), ""
+	}
+	evidence := words
+	if words == "" {
+		evidence = "its last start left no log\n" + l.systemdRemarks(ctx, invocation)
 	}
 	return newFinding(KubeletExits, "kubelet",
-		fmt.Sprintf("correct what it names, most often in %s or %s, and run \"systemctl restart kubelet\"", kubelet.ConfigPath, kubelet.FlagsPath), words)
+		fmt.Sprintf("correct what it names, most often in %s or %s, and run \"systemctl restart kubelet\"", kubelet.ConfigPath, kubelet.FlagsPath), evidence), words
 }
 
 // kubeletHealth asks the kubelet how it is. With its health port off, a process is enough.
@@ -52,7 +57,8 @@ func (l *look) kubeletHealth(ctx context.Context) error {
 
 func (l *look) kubeletFindings(ctx context.Context) Findings {
 	if l.settings.Health.IsZero() && !l.running {
-		return Findings{l.kubeletGone(ctx)}
+		gone, _ := l.kubeletGone(ctx)
+		return Findings{gone}
 	}
 	err := l.kubeletHealth(ctx)
 	if err == nil {
@@ -60,7 +66,8 @@ func (l *look) kubeletFindings(ctx context.Context) Findings {
 	}
 	// A kubelet that keeps exiting is alive for a moment each time, so look again.
 	if _, running := l.Machine.Find(ctx, "kubelet"); !running {
-		return Findings{l.kubeletGone(ctx)}
+		gone, _ := l.kubeletGone(ctx)
+		return Findings{gone}
 	}
 	return Findings{newFinding(KubeletUnhealthy, "kubelet", `if it has just started, wait; otherwise read its log with "journalctl -u kubelet"`,
 		err.Error(), lastComplaint(l.kubeletLog()))}
@@ -74,7 +81,7 @@ func (l *look) driverFindings() Findings {
 		return nil
 	}
 	where := "cgroupDriver in " + cmp.Or(l.process.Flag("config"), kubelet.ConfigPath)
-	if l.process.Flag("cgroup-driver") != "" {
+	if l.process.Flag("cgroup-driver") != "" || l.withoutConfig() {
 		where = "its --cgroup-driver flag"
 	}
 	return Findings{newFinding(CgroupDriverMismatch, "kubelet and "+l.status.Name,

@@ -6,13 +6,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/kubeboot/kubeboot/cri"
 )
 
 const (
+	// dockerRuntime is the name that cri-dockerd gives.
+	dockerRuntime = "docker"
 	// logTail is room for a program's whole usage text after its complaint.
 	logTail = 256 << 10
-	// kubeletLogFile is where the kubelet's output goes on a node with no journal.
-	kubeletLogFile = "/var/log/kubelet.log"
 	// quotedLines is how much of a log is quoted where no one line stands out.
 	quotedLines = 3
 	// afterwords is how many ordinary entries may follow a program's last words,
@@ -30,15 +32,26 @@ var (
 )
 
 // containerLog returns the last lines that a container wrote.
-func (n Node) containerLog(ctx context.Context, file string) []string {
-	data, _ := n.Machine.Tail(ctx, file, logTail)
+func (l *look) containerLog(ctx context.Context, run cri.Container) []string {
+	data, err := l.Machine.Tail(ctx, run.LogPath, logTail)
+	if err != nil && l.status.Name == dockerRuntime {
+		// Of Docker's log drivers, only json-file leaves a file there.
+		if output, err := l.Machine.Run(ctx, "docker", "logs", "--tail=2000", run.ID); err == nil {
+			return splitLines(string(output))
+		}
+	}
 	return parseContainerLog(string(data))
 }
 
+// parseContainerLog reads the CRI's format and Docker's.
 func parseContainerLog(data string) []string {
 	var text strings.Builder
 	for line := range strings.Lines(data) {
-		if match := criLine.FindStringSubmatch(strings.TrimRight(line, "\r\n")); match != nil {
+		// Docker keeps the newline in the text, so a part of a line has none.
+		var docker struct{ Log string }
+		if strings.HasPrefix(line, "{") && json.Unmarshal([]byte(line), &docker) == nil {
+			text.WriteString(docker.Log)
+		} else if match := criLine.FindStringSubmatch(strings.TrimRight(line, "\r\n")); match != nil {
 			text.WriteString(match[2])
 			if match[1] == "F" {
 				text.WriteByte('\n')
@@ -46,17 +59,6 @@ func parseContainerLog(data string) []string {
 		}
 	}
 	return splitLines(text.String())
-}
-
-// kubeletLog returns the last lines of the kubelet's journal, or else of its log file.
-func (n Node) kubeletLog(ctx context.Context) []string {
-	// Matching on the field leaves out systemd's own remarks about the unit.
-	output, err := n.Machine.Run(ctx, "journalctl", "_SYSTEMD_UNIT=kubelet.service", "--boot", "--lines=1000", "--output=cat", "--no-pager", "--quiet")
-	if lines := splitLines(string(output)); err == nil && len(lines) > 0 {
-		return lines
-	}
-	data, _ := n.Machine.Tail(ctx, kubeletLogFile, logTail)
-	return splitLines(string(data))
 }
 
 func splitLines(text string) []string {

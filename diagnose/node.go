@@ -57,7 +57,8 @@ type look struct {
 	settings kubelet.Settings
 	// settingsErr is why settings holds only defaults and the process's flags.
 	settingsErr error
-	kubeletLog  func() []string
+	// kubeletLog is the log of the running kubelet, or else of the last one.
+	kubeletLog func() []string
 
 	manifests map[staticpod.Component]*corev1.Pod
 	invalid   Findings
@@ -69,7 +70,14 @@ type look struct {
 
 // look gathers the evidence. Call done when finished with it.
 func (n Node) look(ctx context.Context) (l *look, done func()) {
-	l = &look{Node: n, kubeletLog: sync.OnceValue(func() []string { return n.kubeletLog(ctx) })}
+	l = &look{Node: n}
+	l.kubeletLog = sync.OnceValue(func() []string {
+		if l.running {
+			return n.runningKubeletLog(ctx, l.process.PID)
+		}
+		lines, _ := n.lastKubeletLog(ctx)
+		return lines
+	})
 	l.readKubelet(ctx)
 	l.readManifests(ctx)
 	done = func() {}
@@ -97,6 +105,9 @@ func (l *look) readKubelet(ctx context.Context) {
 	if l.settingsErr != nil {
 		s.Health = endpoint.FromAddr(endpoint.Loopback(netip.IPv4Unspecified()), endpoint.KubeletHealthPort)
 	}
+	if l.withoutConfig() {
+		s.CgroupDriver = cri.CgroupFS
+	}
 	s.CgroupDriver = cmp.Or(flag("cgroup-driver"), s.CgroupDriver)
 	s.StaticPodPath = cmp.Or(flag("pod-manifest-path"), s.StaticPodPath, path.Join(l.KubernetesDir, "manifests"))
 	if s.CRISocket = cmp.Or(flag("container-runtime-endpoint"), s.CRISocket); s.CRISocket == "" && l.Runtime == nil {
@@ -107,6 +118,11 @@ func (l *look) readKubelet(ctx context.Context) {
 	} else if err == nil {
 		s.Health = endpoint.New(s.Health.Host(), uint16(port))
 	}
+}
+
+// withoutConfig reports whether a kubelet runs on its flags alone.
+func (l *look) withoutConfig() bool {
+	return l.running && l.process.Flag("config") == "" && l.process.Flag("config-dir") == ""
 }
 
 // configAt is a node's files, with the kubelet's configuration taken from where it really is.

@@ -1,6 +1,7 @@
 package diagnose_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,9 +35,13 @@ type node struct {
 	files   store.Memory
 	env     map[string]string
 	servers map[string]string
-	service string
-	journal string
-	clock   time.Duration
+	// service and enabled are systemctl's answers. With no service there is no systemd.
+	service, enabled string
+	// journal is that of the kubelet's last start, and journalBy that of other matches.
+	journal    string
+	journalBy  map[string]string
+	dockerLogs map[string]string
+	clock      time.Duration
 
 	status cri.Status
 	down   error
@@ -46,12 +51,34 @@ type node struct {
 
 func newNode(t testing.TB) *node {
 	n := &node{
-		t: t, env: map[string]string{}, servers: map[string]string{}, service: "active",
+		t: t, env: map[string]string{}, servers: map[string]string{}, service: "active", journalBy: map[string]string{},
 		status: cri.Status{Name: "containerd", Ready: true, CgroupDriver: cri.CgroupSystemd, SandboxImage: "pause:3.10"},
 	}
 	n.write("/var/lib/kubelet/config.yaml", kubeletConfig)
-	n.write("/proc/7/cmdline", "/usr/bin/kubelet\x00")
+	n.runKubelet(unitFlags)
 	return n
+}
+
+const (
+	unitFlags  = "--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml"
+	invocation = "0123456789abcdeffedcba9876543210"
+)
+
+func (n *node) runKubelet(flags string) {
+	n.write("/proc/7/cmdline", strings.Join(strings.Fields("/usr/bin/kubelet "+flags), "\x00")+"\x00")
+	n.write("/proc/7/environ", "INVOCATION_ID="+invocation+"\x00")
+}
+
+func (n *node) run(_ context.Context, program string, args ...string) ([]byte, error) {
+	if log, ok := n.dockerLogs[args[len(args)-1]]; ok && program == "docker" {
+		return []byte(log), nil
+	}
+	if n.service == "" || program == "docker" {
+		return nil, errors.New("no " + program)
+	}
+	return []byte(cmp.Or(n.journalBy[args[0]], map[string]string{
+		"is-active": n.service, "is-enabled": n.enabled, "show": invocation, "_SYSTEMD_INVOCATION_ID=" + invocation: n.journal,
+	}[args[0]]) + "\n"), nil
 }
 
 func (n *node) Status(context.Context) (cri.Status, error)      { return n.status, n.down }
@@ -86,7 +113,7 @@ func (n *node) define(component string, flags ...string) {
 func (n *node) start(component, uid string, flags ...string) *cri.Container {
 	i := slices.IndexFunc(n.pods, func(pod cri.Pod) bool { return pod.ID == component+uid })
 	if i < 0 {
-		i, n.pods = len(n.pods), append(n.pods, cri.Pod{ID: component + uid, Name: component + "-node1", UID: uid, Created: time.Now()})
+		i, n.pods = len(n.pods), append(n.pods, cri.Pod{ID: component + uid, Name: component + "-node1", UID: uid, Ready: true, Created: time.Now()})
 	}
 	pod := &n.pods[i]
 	id := fmt.Sprint(pod.ID, "/", len(pod.Containers))
@@ -109,15 +136,7 @@ func (n *node) edge() diagnose.Node {
 		Tail:   func(ctx context.Context, file string, _ int64) ([]byte, error) { return n.files.Read(ctx, file) },
 		EUID:   func() int { return 0 },
 		Getenv: func(name string) string { return n.env[name] },
-		Run: func(_ context.Context, program string, _ ...string) ([]byte, error) {
-			if program == "systemctl" {
-				return []byte(n.service + "\n"), nil
-			}
-			if n.journal == "" {
-				return nil, errors.New("no journalctl")
-			}
-			return []byte(n.journal), nil
-		},
+		Run:    n.run,
 		Resolve: func(_ context.Context, host string) ([]netip.Addr, error) {
 			if !strings.HasSuffix(host, ".example.com") {
 				return nil, &net.DNSError{Err: "no such host", Name: host}

@@ -17,6 +17,8 @@ const (
 	lookEvery = 500 * time.Millisecond
 	// glitch outlasts an editor's temporary file, and the gap in a restart.
 	glitch = 2 * time.Second
+	// readLogEvery spares a quick start the cost of reading the kubelet's log.
+	readLogEvery = 5 * time.Second
 	// restartGrace outlasts systemd's ten seconds between two starts of a service.
 	restartGrace = 15 * time.Second
 	// rescanGrace outlasts the kubelet's twenty seconds between two readings of its manifests.
@@ -31,7 +33,8 @@ var refusedImage = regexp.MustCompile(`not found|manifest unknown|access denied|
 //
 //   - a component that refuses its command line, or that exits twice for another
 //     reason of its own
-//   - a kubelet that is stopped or keeps exiting, or a runtime that stays down
+//   - a kubelet that is stopped, keeps exiting or does not read the node's files,
+//     or a runtime that stays down
 //   - cgroup drivers that disagree, a pod that is defined twice, or an image
 //     that the registry does not have
 //
@@ -44,7 +47,7 @@ var refusedImage = regexp.MustCompile(`not found|manifest unknown|access denied|
 // serve several waits, and is safe for concurrent use.
 func Watch(node Node) wait.Condition {
 	node = node.withDefaults()
-	w := &watch{node: node, since: node.Now(), turn: make(chan struct{}, 1), exits: map[string]string{}}
+	w := &watch{node: node, since: node.Now(), logRead: time.Now(), turn: make(chan struct{}, 1), exits: map[string]string{}}
 	return w.check
 }
 
@@ -60,6 +63,9 @@ type watch struct {
 	exits map[string]string
 	// kubeletWords are the last words of the first kubelet that was seen gone.
 	kubeletWords string
+	// loggedImage is the pause image that the kubelet's log named at logRead.
+	loggedImage string
+	logRead     time.Time
 }
 
 // suspicion is a finding that counts once it has lasted.
@@ -115,8 +121,16 @@ func (w *watch) suspicions(ctx context.Context) []suspicion {
 	if down := l.runtimeFindings(); down != nil {
 		return suspect(down, restartGrace)
 	}
-	all := slices.Concat(w.ofKubelet(ctx, l), suspect(l.driverFindings(), glitch), suspect(l.manifestFindings(ctx), glitch))
-	images := []string{l.status.SandboxImage}
+	ofSettings := suspect(l.driverFindings(), glitch)
+	if unconfigured, works := l.unconfiguredFindings(ctx); !works {
+		// It may be the kubelet from before the restart that gives it its flags.
+		ofSettings = suspect(unconfigured, restartGrace)
+	}
+	all := slices.Concat(w.ofKubelet(ctx, l), ofSettings, suspect(l.manifestFindings(ctx), glitch))
+	if time.Since(w.logRead) >= readLogEvery {
+		w.loggedImage, w.logRead = l.sandboxImage(ctx), time.Now()
+	}
+	images := []string{cmp.Or(l.status.SandboxImage, w.loggedImage)}
 	for _, c := range staticpod.Components() {
 		if manifest, ok := l.manifests[c]; ok {
 			all = append(all, w.ofComponent(ctx, l, c)...)
@@ -137,10 +151,9 @@ func (w *watch) ofKubelet(ctx context.Context, l *look) []suspicion {
 	if l.running || !l.settings.Health.IsZero() && l.kubeletHealth(ctx) == nil {
 		return nil
 	}
-	gone := l.kubeletGone(ctx)
-	if gone.Cause == KubeletExits {
+	gone, words := l.kubeletGone(ctx)
+	if words != "" {
 		// The first words seen may be an earlier kubelet's. Each exit's carry its time.
-		words := strings.Join(gone.Evidence, "\n")
 		if w.kubeletWords = cmp.Or(w.kubeletWords, words); words != w.kubeletWords {
 			return []suspicion{{gone, glitch}}
 		}
@@ -156,8 +169,10 @@ func (w *watch) ofComponent(ctx context.Context, l *look, c staticpod.Component)
 	}
 	finding, outlook := l.explainExit(ctx, c, run)
 	fresh, latest := !run.Created.Before(w.since), run.ID == runs[len(runs)-1].ID
+	// cri-dockerd does not give a run's command, so in an older pod it may be the old manifest's.
+	mayBeOld := l.status.Name == dockerRuntime && pod.Created.Before(w.since)
 	switch {
-	case outlook == hopeless && fresh:
+	case outlook == hopeless && fresh && !mayBeOld:
 		return []suspicion{{finding, 0}}
 	case outlook == hopeless && latest:
 		// The kubelet may be backing off for minutes, or be about to take up a new image.

@@ -33,7 +33,11 @@ func TestWatch(t *testing.T) {
 			n.absent, n.journal = []string{"kube-apiserver:v1"}, fmt.Sprintf(saidPullFailure, why, "kube-apiserver:v1")
 		}
 	}
-	revive := func(n *node) { n.write("/proc/7/cmdline", "kubelet\x00") }
+	revive := func(n *node) { n.runKubelet(unitFlags) }
+	bare := func(n *node) { n.runKubelet("") }
+	docker := func(event func(*node)) func(*node) {
+		return func(n *node) { n.status.Name = "docker"; event(n) }
+	}
 	for _, c := range []struct {
 		name   string
 		script script
@@ -58,6 +62,21 @@ func TestWatch(t *testing.T) {
 		{"a long pull", script{0: func(n *node) { n.absent = []string{"kube-apiserver:v1", "pause:3.10"} }}, never, 0},
 		{"a registry that is down", script{1: pullFails("i/o timeout")}, never, 0},
 		{"an image that the registry lacks", script{1: pullFails("not found")}, diagnose.ImageMissing, 31},
+		{"a pause image that only the kubelet's log names", script{1: pauseFails(saidNoSandbox, "", "not found")}, diagnose.ImageMissing, 35},
+		{"such an image, with the registry down", script{1: pauseFails(saidNoSandbox, "", "i/o timeout")}, never, 0},
+		{"such an image, since replaced", script{1: pauseFails(saidNoSandbox, "", "not found"), 20: func(n *node) { n.start("etcd", "a") }}, never, 0},
+
+		{"a bad flag on Docker", script{3: docker(badFlag)}, diagnose.UnknownFlag, 3},
+		{"the old manifest run once more on Docker, which hides its command", script{-9: docker(badFlag), 1: badFlag, 19: starts("b")}, never, 0},
+
+		{"a kubelet with no flags", script{-9: bare}, diagnose.KubeletUnconfigured, 15},
+		{"one that is restarted with them", script{-9: bare, 12: revive}, never, 0},
+		{"one that is open and does its work", script{-9: func(n *node) {
+			n.runKubelet("--kubeconfig=/k --pod-manifest-path=/etc/kubernetes/manifests --cgroup-driver=systemd")
+		}}, never, 0},
+		{"a new kubelet that has logged nothing yet", script{
+			-1: func(n *node) { n.killKubelet("activating", saidBadConfig) }, 9: func(n *node) { n.journal = "" }, 10: revive,
+		}, never, 0},
 
 		{"a stopped kubelet", script{1: func(n *node) { n.killKubelet("inactive", "") }}, diagnose.KubeletStopped, 16},
 		{"a kubelet that exits again", script{

@@ -83,7 +83,7 @@ func newNode(t *testing.T) *node {
 		require.NoError(t, err)
 		n.put(path.Join(staticpod.DefaultManifestsDir, pod.Name+".yaml"), "# edited by hand\n"+string(data))
 	}
-	n.put("/proc/7/cmdline", "kubelet\x00")
+	n.put("/proc/7/cmdline", "kubelet\x00--kubeconfig=/etc/kubernetes/kubelet.conf\x00--config="+kubelet.ConfigPath+"\x00")
 	n.put(kubelet.ConfigPath, "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, healthzPort: 0}")
 	n.happened()
 	return n
