@@ -10,8 +10,9 @@
 // authentication, RBAC, admission and CSR signing are those of a kubeadm cluster.
 // No pod ever runs, because there is no kubelet.
 //
-// [FindPrograms] installs the programs into the user's cache on first use. If it
-// cannot, the test fails and says what to install.
+// [FindPrograms] installs the programs into the user's cache on first use, and
+// builds them with Go if it cannot download them. If that fails too, the test
+// fails and says what to install.
 //
 // Nothing outlives the test binary, even one that is killed with SIGKILL.
 //

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path"
@@ -27,16 +28,18 @@ const (
 	maxProgramSize  = 1 << 30
 	downloadTimeout = 30 * time.Minute
 	replyTimeout    = time.Minute
+	// connectTimeout is short, since a firewall may drop packets and the next source is waiting.
+	connectTimeout = 10 * time.Second
 )
 
 var errLinuxOnly = errors.New("the servers are downloaded for Linux only")
 
-func downloadKubernetes(ctx context.Context, base, version, bin string) error {
+func downloadKubernetes(ctx context.Context, base, version, bin string, programs []string) error {
 	if runtime.GOOS != "linux" {
 		return errLinuxOnly
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, name := range kubernetesPrograms() {
+	for _, name := range programs {
 		url := strings.TrimSuffix(base, "/") + "/" + path.Join(version, "bin", "linux", runtime.GOARCH, name)
 		group.Go(func() error { return download(ctx, url, url+".sha256", filepath.Join(bin, name)) })
 	}
@@ -104,7 +107,8 @@ func fetch(ctx context.Context, url string, read func(io.Reader) error) error {
 	}
 	client := http.Client{Timeout: downloadTimeout, Transport: &http.Transport{
 		Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true,
-		TLSHandshakeTimeout: replyTimeout, ResponseHeaderTimeout: replyTimeout,
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout: connectTimeout, ResponseHeaderTimeout: replyTimeout,
 	}}
 	response, err := client.Do(request)
 	if err != nil {

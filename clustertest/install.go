@@ -19,51 +19,60 @@ import (
 	"github.com/kubeboot/kubeboot/release"
 )
 
-const (
-	etcdModule = "go.etcd.io/etcd/server/v3"
-	lockPoll   = 50 * time.Millisecond
-)
+const lockPoll = 50 * time.Millisecond
 
-// bundle is programs that are installed together, into one folder of the cache.
+// bundle is the programs of one release, which share a folder of the cache.
 type bundle struct {
 	name, version string
-	programs      []string
+	// needed must be installed. optional are kept if a source brings them too.
+	needed, optional []string
 	// sources are tried in order.
 	sources []source
-	// remedy says what to install if every source fails.
-	remedy string
 }
 
 type source struct {
 	from, cost string
-	// fill makes the folder prefix, with the programs in prefix/bin.
-	fill func(ctx context.Context, prefix string) error
+	// fill makes the folder prefix, with at least these programs in prefix/bin.
+	fill func(ctx context.Context, prefix string, programs []string) error
 }
 
-func kubernetesBundle(version release.Version, opts ProgramOptions) bundle {
-	base := cmp.Or(opts.KubernetesURL, "https://dl.k8s.io/release")
-	b := bundle{name: "kubernetes", version: version.String(), programs: kubernetesPrograms(), remedy: "micromamba"}
+// kubernetesBundle covers the names that are Kubernetes' programs. Those of the
+// control plane come as a group, so that a later call does not wait for more.
+func kubernetesBundle(version release.Version, names []string, opts ProgramOptions) bundle {
+	b := bundle{name: "kubernetes", version: version.String()}
+	for _, group := range [][]string{controlPlanePrograms(), nodePrograms()} {
+		if slices.ContainsFunc(names, func(name string) bool { return slices.Contains(group, name) }) {
+			b.needed = append(b.needed, group...)
+		} else {
+			b.optional = append(b.optional, group...)
+		}
+	}
 	if hasMicromamba() {
-		b.sources = append(b.sources, source{"conda-forge, with micromamba", "about a minute", func(ctx context.Context, prefix string) error {
+		b.sources = append(b.sources, source{"conda-forge, with micromamba", "about a minute", func(ctx context.Context, prefix string, _ []string) error {
 			number := strings.TrimPrefix(b.version, "v")
 			return runTool(ctx, exec.Command("micromamba", "create", "--yes", "--quiet", "--prefix", prefix,
 				"--override-channels", "-c", "conda-forge", "kubernetes-server="+number, "kubernetes-client="+number))
 		}})
 	}
-	b.sources = append(b.sources, source{base, "about 400 MB, a minute or two", func(ctx context.Context, prefix string) error {
-		return downloadKubernetes(ctx, base, b.version, filepath.Join(prefix, "bin"))
-	}})
+	base := cmp.Or(opts.KubernetesURL, "https://dl.k8s.io/release")
+	b.sources = append(b.sources,
+		source{base, "about 400 MB, a minute or two", func(ctx context.Context, prefix string, programs []string) error {
+			return downloadKubernetes(ctx, base, b.version, filepath.Join(prefix, "bin"), programs)
+		}},
+		source{"its Go module", "about 8 minutes to build on two cores, and 3 GB in Go's caches", func(ctx context.Context, prefix string, programs []string) error {
+			return buildKubernetes(ctx, version, prefix, programs)
+		}})
 	return b
 }
 
 func etcdBundle(version release.Version, opts ProgramOptions) bundle {
 	base := cmp.Or(opts.EtcdURL, "https://github.com/etcd-io/etcd/releases/download")
-	b := bundle{name: etcdProgram, version: etcdVersion(version), programs: []string{etcdProgram}, remedy: "Go"}
+	b := bundle{name: etcdProgram, version: etcdVersion(version), needed: []string{etcdProgram}}
 	b.sources = []source{
-		{base, "about 25 MB, a few seconds", func(ctx context.Context, prefix string) error {
+		{base, "about 25 MB, a few seconds", func(ctx context.Context, prefix string, _ []string) error {
 			return downloadEtcd(ctx, base, b.version, filepath.Join(prefix, "bin"))
 		}},
-		{"its Go module", "one to three minutes to build", func(ctx context.Context, prefix string) error {
+		{"its Go module", "one to three minutes to build", func(ctx context.Context, prefix string, _ []string) error {
 			return buildEtcd(ctx, b.version, prefix)
 		}},
 	}
@@ -86,13 +95,10 @@ func etcdVersion(version release.Version) string {
 	return "v3.7.4"
 }
 
-func hasMicromamba() bool {
-	_, err := exec.LookPath("micromamba")
-	return err == nil
-}
+func hasMicromamba() bool { return isProgram("micromamba") }
 
-// ensure returns the folder that holds the bundle's programs. The folder gets
-// its name last, so an installation that was cut short is never used.
+// ensure returns the folder that holds the bundle's programs, and installs
+// those that it lacks.
 func (b bundle) ensure(ctx context.Context, opts ProgramOptions) (string, error) {
 	cache, err := opts.cacheDir()
 	if err != nil {
@@ -100,7 +106,7 @@ func (b bundle) ensure(ctx context.Context, opts ProgramOptions) (string, error)
 	}
 	prefix := filepath.Join(cache, strings.Join([]string{b.name, b.version, runtime.GOOS, runtime.GOARCH}, "-"))
 	bin := filepath.Join(prefix, "bin")
-	if b.check(prefix) == nil {
+	if len(missingIn(bin, b.needed)) == 0 {
 		return bin, nil
 	}
 	lock, err := b.lock(ctx, prefix+".lock", opts)
@@ -108,7 +114,7 @@ func (b bundle) ensure(ctx context.Context, opts ProgramOptions) (string, error)
 		return "", fmt.Errorf("install %s %s: %w", b.name, b.version, err)
 	}
 	defer lock.Close()
-	if b.check(prefix) == nil {
+	if len(missingIn(bin, b.needed)) == 0 {
 		return bin, nil
 	}
 	var failures []error
@@ -125,8 +131,8 @@ func (b bundle) ensure(ctx context.Context, opts ProgramOptions) (string, error)
 		}
 		failures = append(failures, fmt.Errorf("from %s: %w", source.from, err))
 	}
-	return "", fmt.Errorf("%w: could not install %s %s; check the network, install %s, or name a folder that holds %s:\n%w",
-		ErrMissingProgram, b.name, b.version, b.remedy, strings.Join(b.programs, ", "), errors.Join(failures...))
+	return "", fmt.Errorf("%w: could not install %s %s; check the network, install Go, or name a folder that holds %s:\n%w",
+		ErrMissingProgram, b.name, b.version, strings.Join(b.needed, ", "), errors.Join(failures...))
 }
 
 func (b bundle) lock(ctx context.Context, file string, opts ProgramOptions) (*flock.Flock, error) {
@@ -142,49 +148,43 @@ func (b bundle) lock(ctx context.Context, file string, opts ProgramOptions) (*fl
 	return lock, err
 }
 
+// install fills a folder of its own and then renames each program into place,
+// so a program that was cut short is never used, and one in use is left alone.
 func (b bundle) install(ctx context.Context, source source, prefix string) error {
 	staged := prefix + ".partial"
-	if err := errors.Join(os.RemoveAll(staged), os.RemoveAll(prefix)); err != nil {
+	from, to := filepath.Join(staged, "bin"), filepath.Join(prefix, "bin")
+	if err := os.RemoveAll(staged); err != nil {
 		return err
 	}
 	defer os.RemoveAll(staged)
-	if err := source.fill(ctx, staged); err != nil {
+	wanted := missingIn(to, b.needed)
+	if err := source.fill(ctx, staged, wanted); err != nil {
 		return err
 	}
-	if err := b.check(staged); err != nil {
+	if missing := missingIn(from, wanted); len(missing) > 0 {
+		return fmt.Errorf("it has no executable %s", strings.Join(missing, ", "))
+	}
+	if err := os.MkdirAll(to, 0o755); err != nil {
 		return err
 	}
-	return os.Rename(staged, prefix)
-}
-
-func (b bundle) check(prefix string) error {
-	for _, name := range b.programs {
-		if _, err := exec.LookPath(filepath.Join(prefix, "bin", name)); err != nil {
+	for _, name := range append(missingIn(to, b.optional), wanted...) {
+		if !isProgram(filepath.Join(from, name)) {
+			continue
+		}
+		if err := os.Rename(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// buildEtcd builds inside a module of its own, because "go install" refuses
-// etcd's module for its replace lines.
-func buildEtcd(ctx context.Context, version, prefix string) error {
-	if err := os.MkdirAll(prefix, 0o755); err != nil {
-		return err
-	}
-	for _, args := range [][]string{
-		{"mod", "init", "etcd"},
-		{"get", "-tool", etcdModule + "@" + version},
-		{"build", "-o", filepath.Join("bin", etcdProgram), etcdModule},
-	} {
-		cmd := exec.Command("go", args...)
-		cmd.Dir = prefix
-		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0", "GOWORK=off", "GOFLAGS=-buildvcs=false", "GOOS="+runtime.GOOS, "GOARCH="+runtime.GOARCH)
-		if err := runTool(ctx, cmd); err != nil {
-			return err
-		}
-	}
-	return nil
+func missingIn(dir string, programs []string) []string {
+	return slices.DeleteFunc(slices.Clone(programs), func(name string) bool { return isProgram(filepath.Join(dir, name)) })
+}
+
+func isProgram(file string) bool {
+	_, err := exec.LookPath(file)
+	return err == nil
 }
 
 func runTool(ctx context.Context, cmd *exec.Cmd) error {

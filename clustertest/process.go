@@ -103,7 +103,10 @@ func startProcess(ctx context.Context, cmd *exec.Cmd, log io.Writer) (*Process, 
 		return nil, err
 	}
 	p := &Process{cmd: cmd, guard: guard, output: tail{copy: log}, done: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &p.output, &p.output, pipeGrace
+	cmd.Stderr, cmd.WaitDelay = &p.output, pipeGrace
+	if cmd.Stdout == nil {
+		cmd.Stdout = &p.output
+	}
 	if err = joinGroup(cmd, guard.shell.Process.Pid); err == nil {
 		err = cmd.Start()
 	}

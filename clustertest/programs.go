@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -23,9 +22,11 @@ var ErrMissingProgram = errors.New("missing program")
 
 const etcdProgram = "etcd"
 
-func kubernetesPrograms() []string {
+func controlPlanePrograms() []string {
 	return []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm", "kubectl"}
 }
+
+func nodePrograms() []string { return []string{"kubelet", "kube-proxy"} }
 
 // ProgramOptions says which programs [FindPrograms] finds, and where.
 type ProgramOptions struct {
@@ -33,6 +34,7 @@ type ProgramOptions struct {
 	Version release.Version
 	// Names are the programs that are needed. The default is all of etcd,
 	// kube-apiserver, kube-controller-manager, kube-scheduler, kubeadm and kubectl.
+	// It may also name kubelet and kube-proxy.
 	Names []string
 	// Dir is a folder that holds the programs. With it, nothing is installed.
 	Dir string
@@ -63,10 +65,11 @@ func (p Programs) Path(name string) string { return p.paths[name] }
 // FindPrograms finds the programs in opts.Dir, or else in the user's cache,
 // installing them there on first use.
 //
-// With micromamba on the PATH, Kubernetes comes from conda-forge and etcd is
-// built from its Go module. Otherwise, or if that fails, they come from the
-// official downloads, checked against their published SHA-256 sums. Any number
-// of processes may call it at once: one installs, and the others wait.
+// Kubernetes comes from the first source that has it: conda-forge, if micromamba
+// is on the PATH; the official downloads, checked against their published SHA-256
+// sums; or a build of its Go module, which takes about 8 minutes on two cores.
+// etcd is downloaded or built too. Any number of processes may call it at once:
+// one installs, and the others wait.
 func FindPrograms(ctx context.Context, opts ProgramOptions) (Programs, error) {
 	version := versionOrDefault(opts.Version)
 	if err := version.Validate(); err != nil {
@@ -74,11 +77,17 @@ func FindPrograms(ctx context.Context, opts ProgramOptions) (Programs, error) {
 	}
 	names := opts.Names
 	if len(names) == 0 {
-		names = append(kubernetesPrograms(), etcdProgram)
+		names = append(controlPlanePrograms(), etcdProgram)
+	}
+	known := slices.Concat([]string{etcdProgram}, controlPlanePrograms(), nodePrograms())
+	for _, name := range names {
+		if opts.Dir == "" && !slices.Contains(known, name) {
+			return Programs{}, fmt.Errorf("%w: cannot install %q, only %s", ErrMissingProgram, name, strings.Join(known, ", "))
+		}
 	}
 	programs := Programs{Version: version, paths: map[string]string{}}
 	for _, name := range names {
-		dir, err := folderOf(ctx, name, version, opts)
+		dir, err := folderOf(ctx, name, names, version, opts)
 		if err != nil {
 			return Programs{}, err
 		}
@@ -92,23 +101,22 @@ func FindPrograms(ctx context.Context, opts ProgramOptions) (Programs, error) {
 	return programs, nil
 }
 
-func folderOf(ctx context.Context, name string, version release.Version, opts ProgramOptions) (string, error) {
+// folderOf takes all the names, so that one build makes every program.
+func folderOf(ctx context.Context, name string, names []string, version release.Version, opts ProgramOptions) (string, error) {
 	switch {
 	case opts.Dir != "":
 		return opts.Dir, nil
 	case name == etcdProgram:
 		return etcdBundle(version, opts).ensure(ctx, opts)
-	case slices.Contains(kubernetesPrograms(), name):
-		return kubernetesBundle(version, opts).ensure(ctx, opts)
 	}
-	return "", fmt.Errorf("%w: cannot install %q, only etcd, %s", ErrMissingProgram, name, strings.Join(kubernetesPrograms(), ", "))
+	return kubernetesBundle(version, names, opts).ensure(ctx, opts)
 }
 
 func (p Programs) check() error {
 	var missing []string
 	var dir string
 	for _, name := range slices.Sorted(maps.Keys(p.paths)) {
-		if _, err := exec.LookPath(p.paths[name]); err != nil {
+		if !isProgram(p.paths[name]) {
 			missing, dir = append(missing, name), filepath.Dir(p.paths[name])
 		}
 	}

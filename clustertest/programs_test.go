@@ -43,11 +43,7 @@ type mirror struct {
 func newMirror(t *testing.T) *mirror {
 	t.Setenv("PATH", t.TempDir())
 	m := &mirror{files: fstest.MapFS{}}
-	for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm", "kubectl"} {
-		program := script("echo " + name)
-		m.files[kubernetesFolder+name] = &fstest.MapFile{Data: program}
-		m.files[kubernetesFolder+name+".sha256"] = &fstest.MapFile{Data: fmt.Appendf(nil, "%x", sha256.Sum256(program))}
-	}
+	m.publish("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubeadm", "kubectl")
 	m.publishEtcd(t, fstest.MapFS{etcdFolder + "/README.md": {}, etcdFolder + "/etcd": {Data: script("echo etcd")}})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		m.requests.Add(1)
@@ -56,6 +52,14 @@ func newMirror(t *testing.T) *mirror {
 	t.Cleanup(server.Close)
 	m.opts = clustertest.ProgramOptions{CacheDir: t.TempDir(), KubernetesURL: server.URL, EtcdURL: server.URL + "/"}
 	return m
+}
+
+func (m *mirror) publish(names ...string) {
+	for _, name := range names {
+		program := script("echo " + name)
+		m.files[kubernetesFolder+name] = &fstest.MapFile{Data: program}
+		m.files[kubernetesFolder+name+".sha256"] = &fstest.MapFile{Data: fmt.Appendf(nil, "%x", sha256.Sum256(program))}
+	}
 }
 
 func (m *mirror) publishEtcd(t *testing.T, content fstest.MapFS) {
@@ -116,7 +120,7 @@ func TestBadDownloadIsNeverInstalled(t *testing.T) {
 				_, err := clustertest.FindPrograms(t.Context(), m.opts)
 				require.ErrorIs(t, err, clustertest.ErrMissingProgram)
 				assert.ErrorContains(t, err, want)
-				assert.Regexp(t, "install (micromamba|Go), or name a folder", err.Error())
+				assert.ErrorContains(t, err, "install Go, or name a folder")
 			}
 		})
 	}
@@ -134,6 +138,34 @@ func TestFailedMicromambaFallsBackToTheDownloads(t *testing.T) {
 	args, err := os.ReadFile(micromamba + ".args")
 	require.NoError(t, err)
 	assert.Contains(t, string(args), "--override-channels -c conda-forge kubernetes-server=1.34.3 kubernetes-client=1.34.3")
+}
+
+func TestCondaForgeIsAskedOnceForAllPrograms(t *testing.T) {
+	path := os.Getenv("PATH")
+	m := newMirror(t)
+	require.NoError(t, os.WriteFile(filepath.Join(os.Getenv("PATH"), "micromamba"), script(`PATH='`+path+`'
+		mkdir "$0.ran" "$5" "$5/bin" || exit
+		for name in kube-apiserver kube-controller-manager kube-scheduler kubeadm kubectl kubelet kube-proxy; do cp "$0" "$5/bin/$name"; done`), 0o755))
+	for _, name := range []string{"kubeadm", "kubelet", "kube-proxy"} {
+		m.opts.Names = []string{name}
+		programs, err := clustertest.FindPrograms(t.Context(), m.opts)
+		require.NoError(t, err)
+		assert.FileExists(t, programs.Path(name))
+	}
+	assert.Zero(t, m.requests.Load())
+}
+
+func TestNodeProgramsAreDownloadedOnlyWhenNamed(t *testing.T) {
+	m := newMirror(t)
+	_, err := clustertest.FindPrograms(t.Context(), m.opts)
+	require.NoError(t, err)
+
+	m.publish("kubelet", "kube-proxy")
+	m.opts.Names = []string{"kubeadm", "kubelet", "kube-proxy"}
+	programs, err := clustertest.FindPrograms(t.Context(), m.opts)
+	require.NoError(t, err)
+	assert.FileExists(t, programs.Path("kubelet"))
+	assert.Len(t, m.files, int(m.requests.Load()), "each file is fetched once")
 }
 
 func TestDamagedOrUnfinishedInstallationIsRedone(t *testing.T) {
