@@ -49,6 +49,7 @@ func Kubelet(node string) User {
 // Options tunes the kubeconfigs that are made. The zero value is kubeadm's default.
 type Options struct {
 	// ClusterName names the cluster's entry. Empty means [DefaultClusterName].
+	// A store may overrule it: see [Ensure].
 	ClusterName string
 	// KeyType applies to new keys.
 	KeyType pki.KeyType

@@ -22,6 +22,9 @@ import (
 //     and [store.Changes.Due] says when to call again.
 //   - The server and the embedded CA are brought in line. The rest of an
 //     existing file stays.
+//   - A store with a method ClusterName(ctx, file string) string, such as one in
+//     Cluster API's layout, decides the name of the cluster's entry, unless it
+//     returns "". An existing entry is renamed, here and by [Renew].
 //   - Credentials that live elsewhere are kept: the kubelet's rotating
 //     certificate, a token, an exec plugin. Such a file that trusts another CA
 //     is an error matching [ErrForeignCA].

@@ -2,6 +2,7 @@ package kubeconfig
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto"
 	"crypto/x509"
@@ -41,6 +42,8 @@ func (o Options) plan(ctx context.Context, s store.Store, ca *pki.CA, file File)
 	if err := checkInput(ca, file.Server, file.User); err != nil {
 		return nil, fmt.Errorf("%s: %w", file.Name, err)
 	}
+	required := requiredName(ctx, s, file.Name)
+	o.ClusterName = cmp.Or(required, o.ClusterName)
 	fresh, err := o.base(file.Server, ca.Bundle(), file.User.Name)
 	if err != nil {
 		return nil, err
@@ -81,6 +84,9 @@ func (o Options) plan(ctx context.Context, s store.Store, ca *pki.CA, file File)
 		len(raw.Clusters) > 1 && errors.Is(cfg.checkTrust(ca), ErrForeignCA) {
 		return nil, fmt.Errorf("%s: %w: its current context %.100q is not %s's on this cluster, and it holds other entries: switch back with kubectl config use-context, or move the file away",
 			location, ErrOtherContext, raw.CurrentContext, file.User.Name)
+	}
+	if cfg.lacksCluster(required) {
+		p.cfg, p.edits = p.cfg.WithClusterName(required), append(p.edits, cfg.whyRenamed(required))
 	}
 	if p.lacks == nil {
 		return p, nil

@@ -93,6 +93,9 @@ func update(ctx context.Context, s store.Store, ca *pki.CA, name string, next fu
 	if len(cfg.cluster().CertificateAuthorityData) > 0 && !cfg.embeds(ca.Bundle()) {
 		edited, reasons = cfg.WithCA(ca.Bundle()...), append(reasons, "the CA differed from the cluster's")
 	}
+	if required := requiredName(ctx, s, name); cfg.lacksCluster(required) {
+		edited, reasons = edited.WithClusterName(required), append(reasons, cfg.whyRenamed(required))
+	}
 	if len(reasons) == 0 {
 		return store.Change{Name: name, Action: store.Unchanged}, nil
 	}

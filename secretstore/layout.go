@@ -54,13 +54,16 @@ func OneSecret(name string) Layout { return Layout{Rest: name} }
 //	CLUSTER-apiserver-etcd-client  apiserver-etcd-client.crt and .key, likewise
 //	CLUSTER-kubeconfig             admin.conf, as value
 //
+// The cluster in admin.conf is named CLUSTER, whatever other options say,
+// because Cluster API looks it up by that name to renew the kubeconfig.
+//
 // Cluster API leaves the other certificates and kubeconfigs to its machines.
 // Here they go to CLUSTER-certs, which it does not read. It takes Secrets of
 // [ClusterAPIType] for its controllers' own work: clear Type to have them
 // count as supplied by the user.
 func ClusterAPI(cluster string) Layout {
 	l := Layout{
-		Files:  map[string]Place{"admin.conf": {cluster + "-kubeconfig", "value"}},
+		Files:  map[string]Place{"admin.conf": {cluster + kubeconfigSuffix, kubeconfigKey}},
 		Rest:   cluster + "-certs",
 		Type:   ClusterAPIType,
 		Types:  map[string]corev1.SecretType{},

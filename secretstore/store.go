@@ -50,6 +50,8 @@ type Options struct {
 // Store keeps files in Secrets. It remembers what it has read, so it serves
 // one reconcile. It is safe for concurrent use, and printing it shows no content.
 //
+// Files are kept byte for byte, except that a kubeconfig in Cluster API's place
+// gets the [Store.ClusterName].
 // File modes are not kept, and removing a Secret's last file leaves the Secret.
 // An empty tls.crt or tls.key is an absent file: that is how a Secret of type
 // kubernetes.io/tls, which must have both, holds a CA with no key.
@@ -169,12 +171,12 @@ func (s *Store) List(ctx context.Context, dir string) ([]string, error) {
 
 // Write implements [store.Store]. See [ErrConflict].
 func (s *Store) Write(ctx context.Context, name string, data []byte, _ fs.FileMode) error {
-	return s.submit(ctx, "write", name, &edit{want: content{bytes.Clone(data), true}})
+	return s.submit(ctx, "write", name, &edit{want: s.layout.toStore(name, data)})
 }
 
 // Create implements [store.Store].
 func (s *Store) Create(ctx context.Context, name string, data []byte, _ fs.FileMode) error {
-	return s.submit(ctx, "create", name, &edit{want: content{bytes.Clone(data), true}, mustBeNew: true})
+	return s.submit(ctx, "create", name, &edit{want: s.layout.toStore(name, data), mustBeNew: true})
 }
 
 // Remove implements [store.Store].
