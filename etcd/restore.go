@@ -21,7 +21,15 @@ const (
 	RestorePodName = "etcd-restore"
 )
 
-// Restore is one run of etcd's own etcdutl, which makes the data of a new
+// The programs that restore a snapshot. They take the same arguments.
+const (
+	// Etcdutl is missing from Kubernetes' etcd images up to 3.5.21-0, and from 3.6.4-0.
+	Etcdutl = "etcdutl"
+	// Etcdctl restores only before etcd 3.6.
+	Etcdctl = "etcdctl"
+)
+
+// Restore is one run of etcd's own restore tool, which makes the data of a new
 // cluster with one member. The revision jumps ahead and all before it counts
 // as compacted, so that every watcher lists again.
 type Restore struct {
@@ -37,9 +45,14 @@ type Restore struct {
 	Target string
 	// RevisionBump defaults to [DefaultRevisionBump].
 	RevisionBump uint64
+	// Image is what [Restore.Pod] runs. The default is the member's, which has
+	// the member's version.
+	Image string
+	// Program is the tool in that image: [Etcdutl], the default, or [Etcdctl].
+	Program string
 }
 
-// Args returns etcdutl's arguments. They differ each time, to give the cluster
+// Args returns the tool's arguments. They differ each time, to give the cluster
 // an ID that the members of the old one do not take for theirs.
 func (r Restore) Args() ([]string, error) {
 	if r.Member == nil || len(r.Member.Spec.Containers) == 0 || !path.IsAbs(r.Source) || !path.IsAbs(r.Target) {
@@ -67,8 +80,9 @@ func (r Restore) Args() ([]string, error) {
 	return args, nil
 }
 
-// Pod returns a static pod that runs etcdutl once. It has the member's image,
-// and so the member's version.
+// Pod returns a static pod that runs the tool once. Not every image has one, so
+// try it before you stop etcd: with --help after its arguments, it changes
+// nothing, and exits with 0 only if it knows them all.
 func (r Restore) Pod() (*corev1.Pod, error) {
 	if _, err := r.Args(); err != nil {
 		return nil, err
@@ -90,8 +104,9 @@ func (r Restore) Pod() (*corev1.Pod, error) {
 			RestartPolicy: corev1.RestartPolicyNever, HostNetwork: true,
 			Priority: member.Priority, PriorityClassName: member.PriorityClassName, SecurityContext: member.SecurityContext,
 			Containers: []corev1.Container{{
-				Name: RestorePodName, Command: append([]string{"etcdutl"}, args...),
-				Image: member.Containers[0].Image, ImagePullPolicy: member.Containers[0].ImagePullPolicy,
+				Name: RestorePodName, Command: append([]string{cmp.Or(r.Program, Etcdutl)}, args...),
+				// A second pull could fail, or bring another image than the one that was tried.
+				Image: cmp.Or(r.Image, member.Containers[0].Image), ImagePullPolicy: corev1.PullIfNotPresent,
 				SecurityContext: member.Containers[0].SecurityContext,
 				VolumeMounts: []corev1.VolumeMount{
 					{Name: "source", MountPath: inside.Source, ReadOnly: true},

@@ -38,6 +38,8 @@ type etcdJournal struct {
 	Began        time.Time `json:"began"`
 	RevisionBump uint64    `json:"revisionBump"`
 	HadData      bool      `json:"hadData,omitempty"`
+	// Program is the tool that was seen to work.
+	Program string `json:"program,omitempty"`
 }
 
 // aside names the folder, in the data directory, that keeps the old data.

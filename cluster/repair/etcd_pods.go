@@ -1,6 +1,7 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,11 +23,13 @@ import (
 )
 
 const (
-	etcdutlPod = staticpod.Component(etcd.RestorePodName)
-	// etcdutlTimeout is for a database of etcd's greatest size on a slow disk.
-	etcdutlTimeout = 30 * time.Minute
-	// etcdutlWords is how much of etcdutl's output an error quotes.
-	etcdutlWords = 1000
+	toolPod = staticpod.Component(etcd.RestorePodName)
+	// toolTimeout is for a database of etcd's greatest size on a slow disk.
+	toolTimeout = 30 * time.Minute
+	// toolWords is how much of the tool's output an error quotes.
+	toolWords = 1000
+	// toolLogSize reaches back past the usage that etcdctl prints after its error.
+	toolLogSize = 32 << 10
 )
 
 // manifest returns a component's pod, parked or not.
@@ -53,57 +56,79 @@ func etcdMoveFile(ctx context.Context, files store.Store, from, to string) error
 	return files.Remove(ctx, from)
 }
 
-// halt stops the kubelet, the control plane and etcdutl. The manifests are
+// halt stops the kubelet, the control plane and the tool. The manifests are
 // parked, so that not even a reboot starts etcd while its data is on the move.
 // The API server and the controllers go too, for their caches hold the old data.
 func (r *etcdRestore) halt(ctx context.Context) error {
 	if err := r.Host.Services.Stop(ctx, kubelet.Service); err != nil {
 		return err
 	}
-	if _, err := store.Delete(ctx, r.Manifests(), etcdutlPod.FileName()); err != nil {
+	if _, err := store.Delete(ctx, r.Manifests(), toolPod.FileName()); err != nil {
 		return err
 	}
 	for _, component := range staticpod.Components() {
-		if err := etcdMoveFile(ctx, r.Manifests(), component.FileName(), etcd.ParkedName(component)); err != nil {
+		if err := r.park(ctx, component); err != nil {
 			return err
 		}
 	}
-	return restart.RemovePods(ctx, r.Node, append(staticpod.Components(), etcdutlPod)...)
+	return restart.RemovePods(ctx, r.Node, append(staticpod.Components(), toolPod)...)
 }
 
 // release undoes halt. etcd's manifest comes last, as the sign of an unfinished restore.
 func (r *etcdRestore) release(ctx context.Context) error {
 	for _, component := range []staticpod.Component{staticpod.Scheduler, staticpod.ControllerManager, staticpod.APIServer, staticpod.Etcd} {
-		if err := etcdMoveFile(ctx, r.Manifests(), etcd.ParkedName(component), component.FileName()); err != nil {
+		if err := r.unpark(ctx, component); err != nil {
 			return err
 		}
 	}
 	return r.Host.Services.Start(ctx, kubelet.Service)
 }
 
-func (r *etcdRestore) runEtcdutl(ctx context.Context) error {
+func (r *etcdRestore) park(ctx context.Context, component staticpod.Component) error {
+	return etcdMoveFile(ctx, r.Manifests(), component.FileName(), etcd.ParkedName(component))
+}
+
+func (r *etcdRestore) unpark(ctx context.Context, component staticpod.Component) error {
+	return etcdMoveFile(ctx, r.Manifests(), etcd.ParkedName(component), component.FileName())
+}
+
+func (r *etcdRestore) runTool(ctx context.Context) error {
 	job := r.job()
-	return r.Do(ctx, fmt.Sprintf("restore %s into %s with etcdutl", job.Source, job.Target), func(ctx context.Context) error {
-		ctx, cancel := context.WithTimeout(ctx, etcdutlTimeout)
+	tool := cmp.Or(job.Program, "etcdutl or etcdctl") // a dry run has not seen which
+	return r.Do(ctx, fmt.Sprintf("restore %s into %s with %s", job.Source, job.Target, tool), func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, toolTimeout)
 		defer cancel()
-		if err := r.Host.Disk.MakePrivateDir(ctx, r.member.DataDir); err != nil {
-			return err
-		}
-		if r.opts.Etcdutl == "" {
-			return r.runEtcdutlPod(ctx, job)
-		}
-		args, err := job.Args()
+		err := r.Host.Disk.MakePrivateDir(ctx, r.member.DataDir)
 		if err != nil {
 			return err
 		}
-		if out, err := r.Host.Run(ctx, r.opts.Etcdutl, args...); err != nil {
-			return fmt.Errorf("run %s: %w: %s", r.opts.Etcdutl, err, diagnose.Scrub(string(out[max(0, len(out)-etcdutlWords):])))
+		if r.opts.Etcdutl == "" {
+			err = r.runToolPod(ctx, job)
+		} else {
+			err = r.runToolOnNode(ctx)
 		}
-		return nil
+		if err != nil {
+			return err
+		}
+		if made, err := r.holds(ctx, job.Target+"/member/snap", "db"); err != nil || made {
+			return err
+		}
+		return fmt.Errorf("%s reported success, but made no database in %s", tool, job.Target)
 	})
 }
 
-func (r *etcdRestore) runEtcdutlPod(ctx context.Context, job etcd.Restore) error {
+func (r *etcdRestore) runToolOnNode(ctx context.Context, more ...string) error {
+	args, err := r.job().Args()
+	if err != nil {
+		return err
+	}
+	if out, err := r.Host.Run(ctx, r.opts.Etcdutl, append(args, more...)...); err != nil {
+		return fmt.Errorf("run %s: %w: %s", r.opts.Etcdutl, err, toolError(string(out)))
+	}
+	return nil
+}
+
+func (r *etcdRestore) runToolPod(ctx context.Context, job etcd.Restore) error {
 	pod, err := job.Pod()
 	if err != nil {
 		return err
@@ -118,26 +143,38 @@ func (r *etcdRestore) runEtcdutlPod(ctx context.Context, job etcd.Restore) error
 	until := func(states ...cri.State) func(context.Context) error {
 		return func(ctx context.Context) error {
 			return wait.For(ctx, func(ctx context.Context) error {
-				_, pods, err := restart.Pods(ctx, r.Node, etcdutlPod)
+				_, pods, err := restart.Pods(ctx, r.Node, toolPod)
 				for _, pod := range pods {
 					if len(pod.Containers) > 0 && slices.Contains(states, pod.Containers[0].State) {
 						run = pod.Containers[0]
 						return nil
 					}
 				}
-				return errors.Join(fmt.Errorf("the pod %s is not %s", etcdutlPod, states[0]), err)
+				return errors.Join(fmt.Errorf("the pod %s is not %s", toolPod, states[0]), err)
 			})
 		}
 	}
 	if err := r.Wait(ctx, r.Config.Timeouts().ControlPlaneComponentHealthCheck, until(cri.Running, cri.Exited)); err != nil {
 		return err
 	}
-	if err := r.Wait(ctx, etcdutlTimeout, until(cri.Exited)); err != nil || run.ExitCode == 0 {
+	if err := r.Wait(ctx, toolTimeout, until(cri.Exited)); err != nil || run.ExitCode == 0 {
 		return err
 	}
-	out, _ := r.Host.Tail(ctx, run.LogPath, etcdutlWords) // one that could not start has no log
-	return fmt.Errorf("etcdutl from %s exited with status %d: %s\nIf that image has no etcdutl, name one on the node with Etcdutl (--etcdutl)",
-		pod.Spec.Containers[0].Image, run.ExitCode, diagnose.Scrub(strings.TrimSpace(run.Message+"\n"+string(out))))
+	tool := pod.Spec.Containers[0]
+	return fmt.Errorf("%s from %s exited with status %d: %s", tool.Command[0], tool.Image, run.ExitCode, r.whyFailed(ctx, run))
+}
+
+func (r *etcdRestore) whyFailed(ctx context.Context, run cri.Container) string {
+	out, _ := r.Host.Tail(ctx, run.LogPath, toolLogSize) // one that could not start has no log
+	return toolError(run.Message + "\n" + string(out))
+}
+
+// toolError returns the line in which a tool names its error, or else the end of its output.
+func toolError(output string) string {
+	if _, rest, named := strings.Cut(output, "Error: "); named {
+		output, _, _ = strings.Cut(rest, "\n")
+	}
+	return diagnose.Scrub(strings.TrimSpace(output[max(0, len(output)-toolWords):]))
 }
 
 func (r *etcdRestore) awaitControlPlane(ctx context.Context) error {

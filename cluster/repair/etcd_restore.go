@@ -19,14 +19,21 @@ import (
 // ErrEtcdHasQuorum reports a restore that was refused because etcd works.
 var ErrEtcdHasQuorum = errors.New("etcd has its quorum")
 
+// ErrNoRestoreTool reports a restore that was refused because no program that
+// can restore was seen to run. Set Image or Etcdutl in [RestoreOptions].
+var ErrNoRestoreTool = errors.New("there is no tool to restore etcd with")
+
 // RestoreOptions says what to restore etcd from. Set Snapshot or SurvivingData.
 type RestoreOptions struct {
 	// Snapshot is a snapshot's path on the node.
 	Snapshot string
 	// SurvivingData restores from the database that this node's member has.
 	SurvivingData bool
-	// Etcdutl is a program on the node to restore with. By default the etcdutl
-	// in the member's image runs, as a static pod.
+	// Image has the tool to restore with, which runs as a static pod: etcdutl,
+	// or else an etcdctl that restores, as that of etcd 3.5 does. The default is
+	// the member's image. Another must be of the member's minor version.
+	Image string
+	// Etcdutl is such a program on the node, to use instead of an image.
 	Etcdutl string
 	// Again begins anew, though the node's last restore had the same source.
 	Again bool
@@ -39,8 +46,12 @@ type RestoreOptions struct {
 //
 // Before anything is touched, a truncated snapshot is refused with
 // [etcd.ErrBadSnapshot], and a cluster that works with [ErrEtcdHasQuorum],
-// unless it is one member that goes back to a snapshot. Repeating a restore
-// that has worked changes nothing. If etcdutl fails, the node goes on with its old data.
+// unless it is one member that goes back to a snapshot. The tool is tried
+// before anything is stopped: see [ErrNoRestoreTool]. A dry run starts no pod,
+// so it tries only a tool on the node.
+//
+// Repeating a restore that has worked changes nothing. If the tool fails, the
+// node goes on with its old data.
 func RestoreEtcd(host cluster.Host, opts RestoreOptions) cluster.Plan {
 	if opts.Snapshot != "" {
 		opts.Snapshot = etcdPath(host, opts.Snapshot)
@@ -76,6 +87,9 @@ func openEtcdRestore(ctx context.Context, node *cluster.Node, opts RestoreOption
 	if (opts.Snapshot != "") == opts.SurvivingData {
 		return nil, errors.New("restore either from a snapshot or from the surviving data")
 	}
+	if opts.Image != "" && opts.Etcdutl != "" {
+		return nil, errors.New("restore either with an image or with a program on the node")
+	}
 	r = &etcdRestore{Node: node, opts: opts}
 	if r.pod, err = r.manifest(ctx, staticpod.Etcd); errors.Is(err, fs.ErrNotExist) {
 		return nil, errors.New("this node runs no etcd: use a control plane with a stacked one")
@@ -92,7 +106,10 @@ func (r *etcdRestore) live() string    { return r.member.DataDir + "/member" }
 func (r *etcdRestore) staging() string { return r.member.DataDir + "/restoring" }
 
 func (r *etcdRestore) job() etcd.Restore {
-	job := etcd.Restore{Member: r.pod, Source: r.opts.Snapshot, Target: r.staging(), RevisionBump: r.journal.RevisionBump}
+	job := etcd.Restore{
+		Member: r.pod, Source: r.opts.Snapshot, Target: r.staging(), RevisionBump: r.journal.RevisionBump,
+		Image: r.opts.Image, Program: r.journal.Program,
+	}
 	if r.opts.SurvivingData {
 		job.Source, job.FromDatabase = r.live()+"/snap/db", true
 	}
@@ -104,6 +121,10 @@ func (r *etcdRestore) check(ctx context.Context) error {
 	if _, err := r.job().Args(); err != nil {
 		return err
 	}
+	// A run that was killed may have left it.
+	if _, err := store.Delete(ctx, r.Manifests(), toolCheckFile); err != nil {
+		return err
+	}
 	source, err := r.verifySource(ctx)
 	if err != nil {
 		return err
@@ -113,22 +134,17 @@ func (r *etcdRestore) check(ctx context.Context) error {
 		return err
 	}
 	last := r.journal
-	voters := slices.DeleteFunc(slices.Clone(health.Members), func(m etcd.MemberHealth) bool { return m.Learner })
 	switch same := last.Source == source && !r.opts.Again; {
-	case same && (last.Phase == etcdBuilt || last.Phase == etcdSwapped && (health.Quorum || len(voters) <= 1)):
+	case same && (last.Phase == etcdBuilt || last.Phase == etcdSwapped && (health.Quorum || len(etcdVoters(health)) <= 1)):
 		r.Progress("resuming the restore that was cut short")
 		return nil
 	case same && last.Phase == etcdDone && health.Quorum:
 		r.Warn("this node was restored from there at %s and etcd works, so nothing is done; to go back once more, use Again (--again)",
 			last.Began.Format(time.RFC3339))
 		return nil
-	case health.Quorum && (r.opts.SurvivingData || len(voters) != 1 || !voters[0].HasPeerURL(r.member.PeerURL)):
-		err := fmt.Errorf("%w, among %s, so a restore would lose writes or split the cluster; to go back to a snapshot, first remove or stop the other members",
-			ErrEtcdHasQuorum, etcdNames(voters))
-		if last.Phase == etcdBegun {
-			return errors.Join(err, r.abandon(ctx))
-		}
-		return err
+	}
+	if err := r.checkQuorum(health); err != nil {
+		return r.refuse(ctx, err)
 	}
 	if err := r.undoHalfSwap(ctx); err != nil {
 		return err
@@ -138,15 +154,53 @@ func (r *etcdRestore) check(ctx context.Context) error {
 			return errors.Join(fmt.Errorf("%s does not exist, so no data survives here: restore a snapshot", r.job().Source), err)
 		}
 	}
+	program, err := r.findTool(ctx)
+	if err != nil {
+		return r.refuse(ctx, err)
+	}
+	if r.opts.Etcdutl == "" {
+		// A pull and a pod can take minutes, in which other members may have come back.
+		if health, err = r.lookForQuorum(ctx); err != nil {
+			return err
+		}
+		if err := r.checkQuorum(health); err != nil {
+			return r.refuse(ctx, err)
+		}
+	}
 	for _, m := range health.Members {
 		if m.Reachable && !m.HasPeerURL(r.member.PeerURL) {
 			r.Warn("%s still runs, and will be no member of the restored cluster: reset that node and join it again", m.Member)
 		}
 	}
 	// Going back to one snapshot twice must not take the revision back.
-	r.journal = etcdJournal{Source: source, Began: time.Now().UTC(), RevisionBump: last.RevisionBump + etcd.DefaultRevisionBump}
+	r.journal = etcdJournal{Source: source, Began: time.Now().UTC(), RevisionBump: last.RevisionBump + etcd.DefaultRevisionBump, Program: program}
 	r.Report(store.Change{Name: etcdJournalFile, Action: store.Updated, Reason: "a restore has begun"})
 	return r.reach(ctx, etcdBegun)
+}
+
+func etcdVoters(health etcd.Health) []etcd.MemberHealth {
+	return slices.DeleteFunc(slices.Clone(health.Members), func(m etcd.MemberHealth) bool { return m.Learner })
+}
+
+// checkQuorum refuses a cluster that works, unless it is this member alone that goes back to a snapshot.
+func (r *etcdRestore) checkQuorum(health etcd.Health) error {
+	voters := etcdVoters(health)
+	if !health.Quorum || !r.opts.SurvivingData && len(voters) == 1 && voters[0].HasPeerURL(r.member.PeerURL) {
+		return nil
+	}
+	return fmt.Errorf("%w, among %s, so a restore would lose writes or split the cluster; to go back to a snapshot, first remove or stop the other members",
+		ErrEtcdHasQuorum, etcdNames(voters))
+}
+
+// refuse returns why, and starts what an earlier run stopped before it had new data.
+func (r *etcdRestore) refuse(ctx context.Context, why error) error {
+	if ctx.Err() != nil || r.journal.Phase == etcdBuilt || r.journal.Phase == etcdSwapped {
+		return why
+	}
+	if r.journal.Phase == etcdBegun {
+		return errors.Join(why, r.abandon(ctx))
+	}
+	return errors.Join(why, r.unpark(ctx, staticpod.Etcd))
 }
 
 // undoHalfSwap puts back the data that the last restore moved aside just before
@@ -190,7 +244,7 @@ func (r *etcdRestore) build(ctx context.Context) error {
 		err = r.Host.Disk.RemoveAll(ctx, r.staging())
 	}
 	if err == nil {
-		err = r.runEtcdutl(ctx)
+		err = r.runTool(ctx)
 	}
 	if err != nil && ctx.Err() == nil {
 		return errors.Join(err, r.abandon(ctx))

@@ -1,6 +1,7 @@
 package repair_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -53,6 +54,8 @@ type etcdSurvivor struct {
 	kill        context.CancelFunc
 	afterRename func()
 	etcdutlErr  error
+	// images, if set, has the restore run in a pod.
+	images *etcdImages
 }
 
 func newEtcdSurvivor(t *testing.T) *etcdSurvivor {
@@ -89,7 +92,12 @@ func (s *etcdSurvivor) restore(opts repair.RestoreOptions) cluster.Plan {
 	host.ConnectEtcd = func(context.Context, store.Store, etcd.Options) (cluster.Etcd, error) {
 		return etcdOfSurvivor{s: s}, nil
 	}
-	opts.Etcdutl = "etcdutl"
+	if s.images != nil {
+		host.Tail = s.images.tail
+		host.ConnectRuntime = func(string, endpoint.Dialer) (cri.Runtime, error) { return s.images, nil }
+	} else {
+		opts.Etcdutl = cmp.Or(opts.Etcdutl, "etcdutl")
+	}
 	return repair.RestoreEtcd(host, opts)
 }
 
@@ -135,6 +143,7 @@ func (s *etcdSurvivor) Stop(context.Context, string) error {
 	return s.change(func() error { s.running = false; return nil })
 }
 
+func (s *etcdSurvivor) Active(context.Context, string) (bool, error)  { return s.running, nil }
 func (*etcdSurvivor) Lock(context.Context, func()) (func(), error)    { return func() {}, nil }
 func (*etcdSurvivor) MakePrivateDir(context.Context, string) error    { return nil }
 func (*etcdSurvivor) Pods(context.Context, string) ([]cri.Pod, error) { return nil, nil }
@@ -142,6 +151,9 @@ func (*etcdSurvivor) HasImage(context.Context, string) (bool, error)  { return t
 func (*etcdSurvivor) Status(context.Context) (cri.Status, error)      { return cri.Status{Ready: true}, nil }
 
 func (s *etcdSurvivor) etcdutl(ctx context.Context, program string, args ...string) ([]byte, error) {
+	if program == "true" || program == "etcdutl" && slices.Contains(args, "--help") {
+		return nil, nil
+	}
 	if program != "etcdutl" || s.etcdutlErr != nil {
 		return []byte("its last words"), errors.Join(errors.New("exit status 1"), s.etcdutlErr)
 	}
@@ -186,7 +198,19 @@ func (s *etcdSurvivor) assertRunsOn(want ...string) {
 
 func TestARestoreThatIsKilledAtAnyChangeIsFinishedByTheNext(t *testing.T) {
 	t.Parallel()
-	whole := newEtcdSurvivor(t)
+	for name, survivor := range map[string]func(*testing.T) *etcdSurvivor{
+		"with a tool on the node": newEtcdSurvivor,
+		"with a tool in a pod":    func(t *testing.T) *etcdSurvivor { return survivorWith(t, etcd35) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			killAtEachChange(t, survivor)
+		})
+	}
+}
+
+func killAtEachChange(t *testing.T, survivor func(*testing.T) *etcdSurvivor) {
+	whole := survivor(t)
 	_, err := whole.restore(repair.RestoreOptions{SurvivingData: true}).Run(t.Context())
 	require.NoError(t, err)
 
@@ -194,7 +218,7 @@ func TestARestoreThatIsKilledAtAnyChangeIsFinishedByTheNext(t *testing.T) {
 	var runs sync.WaitGroup
 	for changes := range -1 - whole.changesLeft {
 		for _, opts := range []repair.RestoreOptions{{Snapshot: "/backup.db"}, {SurvivingData: true}} {
-			s := newEtcdSurvivor(t)
+			s := survivor(t)
 			runs.Go(func() {
 				var ctx context.Context
 				ctx, s.kill = context.WithCancel(t.Context())

@@ -39,7 +39,8 @@ func etcdRestoreCommand() *cobra.Command {
 		return repair.RestoreEtcd(host, opts)
 	})
 	cmd.Flags().BoolVar(&opts.SurvivingData, "from-surviving-data", false, "restore from this node's own database, with no FILE")
-	cmd.Flags().StringVar(&opts.Etcdutl, "etcdutl", "", "the etcdutl to run (default: the one in the member's image)")
+	cmd.Flags().StringVar(&opts.Image, "image", "", "the image whose etcdutl or etcdctl restores (default: the member's)")
+	cmd.Flags().StringVar(&opts.Etcdutl, "etcdutl", "", "an etcdutl on this node to restore with, instead of an image")
 	cmd.Flags().BoolVar(&opts.Again, "again", false, "begin anew, though the last restore had the same source")
 	cmd.Args = func(_ *cobra.Command, args []string) error {
 		if len(args) > 1 || (len(args) == 1) == opts.SurvivingData {
