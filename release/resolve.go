@@ -82,7 +82,7 @@ func (v Version) NextMinor() Version {
 
 // newestKnown returns the last release of a minor that is known to exist.
 func newestKnown(minor int) (Version, bool) {
-	patch, ok := map[int]int{31: 14, 32: 12, 33: 12, 34: 8, 35: 5, 36: 1, 37: 0}[minor]
+	patch, ok := map[int]int{31: 14, 32: 12, 33: 12, 34: 8, 35: 5, 36: 3, 37: 2}[minor]
 	return Version{minor: minor, patch: patch}, ok
 }
 

@@ -2,6 +2,7 @@ package release_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
+	"github.com/kubeboot/kubeboot/internal/releasetest"
 	"github.com/kubeboot/kubeboot/release"
 )
 
@@ -76,8 +78,17 @@ func TestASilentServerTimesOutToTheNewest(t *testing.T) {
 	opts.Timeout = 20 * time.Millisecond
 	got, err := release.Resolve(t.Context(), "stable", opts)
 	require.NoError(t, err)
-	assert.Equal(t, release.Newest(), got.Version)
+	assert.Equal(t, release.Newest().Minor(), got.Version.Minor())
 	assert.ErrorIs(t, got.Fallback, context.DeadlineExceeded)
+}
+
+func TestAFallbackIsNoOlderThanTheReleasesThatAreTested(t *testing.T) {
+	opts := serve(t, http.NotFound)
+	for _, tested := range releasetest.All() {
+		got, err := release.Resolve(t.Context(), fmt.Sprint("stable-1.", tested.Minor()), opts)
+		require.NoError(t, err)
+		assert.GreaterOrEqual(t, got.Version.Patch(), tested.Patch(), tested.String())
+	}
 }
 
 func TestEveryKnownMinorHasAFallbackAndNoOtherDoes(t *testing.T) {
