@@ -198,7 +198,8 @@ func (v validator) etcd(at field, e Etcd) {
 		secure := external.CAFile+external.CertFile+external.KeyFile != ""
 		v.require(at.child("endpoints"), len(external.Endpoints) > 0, "give the URL of at least one member")
 		v.etcdURLs(at.child("endpoints"), external.Endpoints, secure)
-		v.etcdURLs(at.child("httpEndpoints"), external.HTTPEndpoints, secure)
+		// They may be those of --listen-metrics-urls, which are often plain HTTP.
+		v.etcdURLs(at.child("httpEndpoints"), external.HTTPEndpoints, false)
 		v.absolutePath(at.child("caFile"), external.CAFile)
 		v.absolutePath(at.child("certFile"), external.CertFile)
 		v.absolutePath(at.child("keyFile"), external.KeyFile)
