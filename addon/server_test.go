@@ -17,22 +17,40 @@ import (
 	"github.com/kubeboot/kubeboot/addon"
 	"github.com/kubeboot/kubeboot/clustertest"
 	"github.com/kubeboot/kubeboot/internal/faultytest"
+	"github.com/kubeboot/kubeboot/internal/releasetest"
 	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 	"github.com/kubeboot/kubeboot/upsert"
 )
 
-func TestKubeProxyDefaultsEqualKubeadms(t *testing.T) {
-	for _, version := range []string{"v1.31.4", "v1.32.3", "v1.33.4", "v1.34.3"} {
-		programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Version: release.MustParse(version), Names: []string{"kubeadm"}})
+func TestKubeProxyDefaultsEqualKubeadmsOnEachRelease(t *testing.T) {
+	for _, version := range releasetest.Chosen() {
+		programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Version: version, Names: []string{"kubeadm"}})
 		require.NoError(t, err)
 		printed, err := exec.CommandContext(t.Context(), programs.Path("kubeadm"), "config", "print", "init-defaults", "--component-configs=KubeProxyConfiguration").Output()
 		require.NoError(t, err)
 		documents := strings.Split(string(printed), "---\n")
 		ours, err := addon.KubeProxyConfig(addon.Options{Version: programs.Version})
 		require.NoError(t, err)
-		assert.Equal(t, documents[len(documents)-1], string(ours), version)
+		assert.Equal(t, documents[len(documents)-1], string(ours), version.String())
+	}
+}
+
+func TestTheAPIServerAcceptsBothOnEachRelease(t *testing.T) {
+	for _, version := range releasetest.Chosen() {
+		t.Run(version.String(), func(t *testing.T) {
+			cluster := clustertest.New(t, clustertest.Options{Version: version, Components: []staticpod.Component{staticpod.APIServer}})
+			opts := addon.Options{Version: version, Endpoint: cluster.Endpoint}
+			for _, wantChanges := range []bool{true, false} {
+				dns, err := addon.EnsureCoreDNS(t.Context(), cluster.Client, opts)
+				require.NoError(t, err)
+				proxy, err := addon.EnsureKubeProxy(t.Context(), cluster.Client, opts)
+				require.NoError(t, err)
+				changes := append(dns, proxy...)
+				assert.Equal(t, wantChanges, len(changes.Changed()) > 0, changes.String())
+			}
+		})
 	}
 }
 

@@ -12,9 +12,9 @@ import (
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/clustertest"
+	"github.com/kubeboot/kubeboot/internal/releasetest"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/pki"
-	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/staticpod"
 )
 
@@ -49,16 +49,16 @@ func TestWithNoKubeletToStartAllManifestsAreWrittenAtOnce(t *testing.T) {
 	assert.False(t, n.has(kubelet.ConfigPath))
 }
 
-func TestOnlyAccountsThatTheControllerManagerWouldMakeAreMadeForIt(t *testing.T) {
-	for _, version := range []string{"1.31.4", "1.34.3"} {
-		opts := staticpod.Options{Version: release.MustParse(version), NodeName: "a", Address: memoryWorld(t).node("a").address}
+func TestOnlyAccountsThatTheControllerManagerWouldMakeAreMadeForItOnEachRelease(t *testing.T) {
+	for _, version := range releasetest.Chosen() {
+		opts := staticpod.Options{Version: version, NodeName: "a", Address: memoryWorld(t).node("a").address}
 		accounts := cluster.ControllerAccounts(must(staticpod.Build(opts, staticpod.ControllerManager))[0], opts.Version)
 		require.NotEmpty(t, accounts)
 		server := clustertest.New(t, clustertest.Options{Version: opts.Version, Components: []staticpod.Component{staticpod.ControllerManager}})
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
 			for _, account := range accounts {
 				_, err := server.Client.CoreV1().ServiceAccounts(account.GetNamespace()).Get(context.Background(), account.GetName(), metav1.GetOptions{})
-				require.NoError(t, err, version)
+				require.NoError(t, err, version.String())
 			}
 		}, 2*time.Minute, 500*time.Millisecond)
 		require.NoError(t, server.Stop())

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/kubeboot/kubeboot/clustertest"
+	"github.com/kubeboot/kubeboot/internal/releasetest"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/release"
 )
@@ -27,11 +29,11 @@ const (
 // eachRelease runs a test with one program of each release.
 func eachRelease(t *testing.T, name string, test func(t *testing.T, version, program string)) {
 	t.Parallel()
-	for _, version := range []string{"1.31.4", "1.32.3", "1.33.4", "1.34.3"} {
-		t.Run(version, func(t *testing.T) {
-			programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Version: release.MustParse(version), Names: []string{name}})
+	for _, version := range releasetest.Chosen() {
+		t.Run(version.String(), func(t *testing.T) {
+			programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Version: version, Names: []string{name}})
 			require.NoError(t, err)
-			test(t, version, programs.Path(name))
+			test(t, version.String(), programs.Path(name))
 		})
 	}
 }
@@ -52,7 +54,13 @@ func kubeadmConfig(t *testing.T, kubeadm, text string, args ...string) (string, 
 }
 
 func inputs(t *testing.T, version string) map[string]string {
-	at := strings.NewReplacer("1.31.4", version)
+	edits := []string{"v1.31.4", version, "1.31.4", version}
+	for gate, stage := range release.MustParse(version).KubeadmGates() {
+		if stage == release.GateRemoved {
+			edits = append(edits, gate+": true", "")
+		}
+	}
+	at := strings.NewReplacer(edits...)
 	return map[string]string{
 		"least":   v4("Init", namedInit) + v4("Cluster", "kubernetesVersion: "+version),
 		"worker":  v4("Join", namedNode, byToken),
@@ -67,7 +75,7 @@ func comparableText(t *testing.T, cfg *kubeadmconfig.Config) string {
 	return strings.ReplaceAll(marshal(t, cfg), "  imagePullSerial: true\n", "")
 }
 
-func TestKubeadmAcceptsWhatWeWrite(t *testing.T) {
+func TestKubeadmAcceptsWhatWeWriteOnEachRelease(t *testing.T) {
 	eachRelease(t, "kubeadm", func(t *testing.T, version, kubeadm string) {
 		for name, text := range inputs(t, version) {
 			for _, cfg := range []*kubeadmconfig.Config{parse(t, text), ready(t, text)} {
@@ -78,18 +86,27 @@ func TestKubeadmAcceptsWhatWeWrite(t *testing.T) {
 	})
 }
 
-func TestDefaultsAndStoredTextAreKubeadms(t *testing.T) {
+func TestDefaultsAndStoredTextAreKubeadmsOnEachRelease(t *testing.T) {
 	eachRelease(t, "kubeadm", func(t *testing.T, version, kubeadm string) {
 		for name, text := range inputs(t, version) {
 			migrated, err := kubeadmConfig(t, kubeadm, text, "migrate", "--old-config")
+			if name == "v1beta3" && release.MustParse(version).Minor() >= 37 {
+				assert.ErrorContains(t, err, "old API spec", "only we still convert v1beta3")
+				continue
+			}
 			require.NoError(t, err, name)
 			ours, theirs := ready(t, text), parse(t, migrated)
 			if ours.Cluster != nil {
 				stored := must(kubeadmconfig.Objects(ours.Cluster))[0].(*corev1.ConfigMap).Data[kubeadmconfig.ConfigMapKey]
 				assert.Contains(t, strings.Split(migrated, "---\n"), stored, name)
 			}
-			// migrate drops these documents, and a v1beta4 Init's first time-out.
-			ours.Upgrade, ours.Kubelet, ours.KubeProxy = nil, nil, nil
+			// migrate drops these documents, and a v1beta4 Init's first time-out. Only newer releases keep Upgrade.
+			ours.Kubelet, ours.KubeProxy = nil, nil
+			if theirs.Upgrade == nil {
+				ours.Upgrade = nil
+			} else {
+				theirs.Upgrade.Plan.EtcdUpgrade = ours.Upgrade.Plan.EtcdUpgrade
+			}
 			if ours.Init != nil && name != "v1beta3" {
 				ours.Init.Timeouts.ControlPlaneComponentHealthCheck = theirs.Init.Timeouts.ControlPlaneComponentHealthCheck
 			}
@@ -98,7 +115,7 @@ func TestDefaultsAndStoredTextAreKubeadms(t *testing.T) {
 	})
 }
 
-func TestKubeadmsPrintedDefaultsAreRead(t *testing.T) {
+func TestKubeadmsPrintedDefaultsAreReadOnEachRelease(t *testing.T) {
 	eachRelease(t, "kubeadm", func(t *testing.T, _, kubeadm string) {
 		for _, args := range []string{"init-defaults --component-configs=KubeletConfiguration,KubeProxyConfiguration", "join-defaults", "reset-defaults", "upgrade-defaults"} {
 			out, err := exec.CommandContext(t.Context(), kubeadm, strings.Fields("config print "+args)...).Output()
@@ -112,7 +129,7 @@ func TestKubeadmsPrintedDefaultsAreRead(t *testing.T) {
 	})
 }
 
-func TestImagesAreKubeadms(t *testing.T) {
+func TestImagesAreKubeadmsOnEachRelease(t *testing.T) {
 	eachRelease(t, "kubeadm", func(t *testing.T, version, kubeadm string) {
 		for _, name := range []string{"least", "init"} {
 			text := strings.Replace(inputs(t, version)[name], "disabled: true", "disabled: false", 1)
@@ -123,7 +140,7 @@ func TestImagesAreKubeadms(t *testing.T) {
 	})
 }
 
-func TestFeatureGatesLiveAsLongAsInKubeadm(t *testing.T) {
+func TestFeatureGatesLiveAsLongAsInKubeadmOnEachRelease(t *testing.T) {
 	eachRelease(t, "kubeadm", func(t *testing.T, version, kubeadm string) {
 		help, err := exec.CommandContext(t.Context(), kubeadm, "config", "images", "list", "--help").Output()
 		require.NoError(t, err)
@@ -134,7 +151,48 @@ func TestFeatureGatesLiveAsLongAsInKubeadm(t *testing.T) {
 	})
 }
 
-func TestServiceRangeIsRefusedOnlyWhereTheAPIServerWould(t *testing.T) {
+func TestGatesAreThoseThatKubeadmListsOnEachRelease(t *testing.T) {
+	eachRelease(t, "kubeadm", func(t *testing.T, version, kubeadm string) {
+		help, err := exec.CommandContext(t.Context(), kubeadm, "config", "images", "list", "--help").Output()
+		require.NoError(t, err)
+		var theirs, ours []string
+		defaults := map[string]bool{}
+		for _, match := range regexp.MustCompile(`(\w+)=true\|false \(.*default=(\w+)`).FindAllStringSubmatch(string(help), -1) {
+			theirs, defaults[match[1]] = append(theirs, match[1]), match[2] == "true"
+		}
+		for gate, stage := range release.MustParse(version).KubeadmGates() {
+			if stage == release.GateOpen || stage == release.GateLocked {
+				ours = append(ours, gate)
+			}
+		}
+		assert.ElementsMatch(t, theirs, ours)
+
+		features := must(ready(t, v4("Cluster", "kubernetesVersion: "+version)).Features())
+		for gate, on := range map[string]bool{"ControlPlaneKubeletLocalMode": features.ControlPlaneKubeletLocalMode, "NodeLocalCRISocket": features.NodeLocalCRISocket} {
+			if want, listed := defaults[gate]; listed {
+				assert.Equal(t, want, on, gate)
+			}
+		}
+	})
+}
+
+func TestNewerFieldsAreTakenWhereKubeadmTakesThemOnEachRelease(t *testing.T) {
+	eachRelease(t, "kubeadm", func(t *testing.T, version, kubeadm string) {
+		const external = "etcd: {external: {endpoints: ['https://192.0.2.20:2379'], caFile: /ca.crt, certFile: /client.crt, keyFile: /client.key, "
+		for _, field := range []string{
+			"encryptionAlgorithm: ECDSA-P384",
+			external + "httpEndpoints: ['https://192.0.2.20:2382']}}",
+			external + "httpEndpoints: ['http://192.0.2.20:2381']}}",
+		} {
+			text := v4("Init", namedInit) + v4("Cluster", "kubernetesVersion: "+version, field)
+			_, theirs := kubeadmConfig(t, kubeadm, text, "validate", "--config")
+			ours := check(text)
+			assert.Equal(t, theirs == nil, ours == nil, "%s\nkubeadm: %v\nours: %v", field, theirs, ours)
+		}
+	})
+}
+
+func TestServiceRangeIsRefusedOnlyWhereTheAPIServerWouldOnEachRelease(t *testing.T) {
 	eachRelease(t, "kube-apiserver", func(t *testing.T, version, apiServer string) {
 		for _, test := range []struct{ subnet, gates string }{
 			{"2001:db8:1::/64", ""},

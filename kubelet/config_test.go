@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubeboot/kubeboot/clustertest"
 	"github.com/kubeboot/kubeboot/endpoint"
+	"github.com/kubeboot/kubeboot/internal/releasetest"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/release"
 )
@@ -35,9 +36,9 @@ func newConfig(t testing.TB, fields string) *kubelet.Config {
 	return config
 }
 
-func TestDefaultsEqualKubeadms(t *testing.T) {
-	for _, version := range []string{"v1.31.4", "v1.32.3", "v1.33.4", "v1.34.3"} {
-		programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Version: release.MustParse(version), Names: []string{"kubeadm"}})
+func TestDefaultsEqualKubeadmsOnEachRelease(t *testing.T) {
+	for _, version := range releasetest.Chosen() {
+		programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Version: version, Names: []string{"kubeadm"}})
 		require.NoError(t, err)
 		command := exec.CommandContext(t.Context(), programs.Path("kubeadm"), "config", "print", "init-defaults", "--component-configs=KubeletConfiguration")
 		command.Env = []string{} // so that it cannot ask this machine's systemd about resolvers
@@ -46,7 +47,7 @@ func TestDefaultsEqualKubeadms(t *testing.T) {
 		documents := strings.Split(string(printed), "---\n")
 		config, err := kubelet.NewConfig(kubelet.ConfigOptions{Version: programs.Version})
 		require.NoError(t, err)
-		assert.Equal(t, documents[len(documents)-1], string(config.Marshal()), version)
+		assert.Equal(t, documents[len(documents)-1], string(config.Marshal()), version.String())
 		assert.NoError(t, kubelet.CheckConfig(config.Marshal(), programs.Version))
 	}
 }
@@ -118,7 +119,7 @@ func TestMisspeltKeysAreToldFromNewerOnes(t *testing.T) {
 	assert.ErrorContains(t, err, `"maxpods"`)
 	assert.ErrorContains(t, err, `"authentication.anonymus"`)
 	assert.NoError(t, kubelet.CheckConfig(misspelt, release.MustParse("v1.99.0")))
-	assert.NoError(t, kubelet.CheckConfig([]byte(header+"tlsCurvePreferences: [29]\ndefaultPodSysctls: {a: b}"), release.Newest()))
+	assert.NoError(t, kubelet.CheckConfig([]byte(header+"tlsCurvePreferences: [29]\nmemoryReservationPolicy: None\ndefaultPodSysctls: {a: b}"), release.Newest()))
 }
 
 func FuzzParseConfig(f *testing.F) {

@@ -1,10 +1,9 @@
 //go:build lab && soak
 
-package e2e
+package release_test
 
 import (
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"testing"
@@ -12,11 +11,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/kubeboot/kubeboot/e2e/lab"
+	"github.com/kubeboot/kubeboot/clustertest"
+	"github.com/kubeboot/kubeboot/internal/releasetest"
 	"github.com/kubeboot/kubeboot/release"
 )
 
-func TestDroppedFlagsAndGatesAreThoseOfTheRealPrograms(t *testing.T) {
+// This compares each release with those before it, so it needs all of them.
+func TestDroppedFlagsAndGatesAreThoseOfTheRealProgramsOnEachRelease(t *testing.T) {
 	flagInHelp, gateInHelp := regexp.MustCompile(`(?m)^\s+(?:-\w, )?--([-\w]+)`), regexp.MustCompile(`\b([A-Z]\w+)=true\|false`)
 	listed := func(pattern *regexp.Regexp, help string) (names []string) {
 		for _, match := range pattern.FindAllStringSubmatch(help, -1) {
@@ -27,12 +28,13 @@ func TestDroppedFlagsAndGatesAreThoseOfTheRealPrograms(t *testing.T) {
 	// Deprecated flags work long after they have left the help.
 	earlier := map[string][]string{"kube-apiserver": {"cloud-config", "cloud-provider"}}
 	var earlierGates []string
-	for _, name := range lab.Versions() {
-		version := release.MustParse(name)
-		programs := lab.Programs(t, name)
-		for _, program := range []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"} {
+	names := []string{"etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"}
+	for _, version := range releasetest.Chosen() {
+		programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Version: version, Names: names})
+		require.NoError(t, err)
+		for _, program := range names {
 			run := func(args ...string) (string, bool) {
-				out, err := exec.CommandContext(t.Context(), filepath.Join(programs, program), args...).CombinedOutput()
+				out, err := exec.CommandContext(t.Context(), programs.Path(program), args...).CombinedOutput()
 				return string(out), err == nil
 			}
 			help, _ := run("--help")
@@ -48,7 +50,7 @@ func TestDroppedFlagsAndGatesAreThoseOfTheRealPrograms(t *testing.T) {
 					out, _ := run("--version", "--"+flag+"=1")
 					gone = regexp.MustCompile(`unknown flag|not defined`).MatchString(out)
 				}
-				assert.Equal(t, gone, len(refusals) > 0, "%s %s --%s", name, program, flag)
+				assert.Equal(t, gone, len(refusals) > 0, "%s %s --%s", version, program, flag)
 			}
 			earlier[program] = slices.Compact(slices.Sorted(slices.Values(append(earlier[program], flags...))))
 			if program != "kube-scheduler" {
@@ -62,7 +64,7 @@ func TestDroppedFlagsAndGatesAreThoseOfTheRealPrograms(t *testing.T) {
 					if !starts {
 						_, starts = run("--version", "--feature-gates="+gate+value)
 					}
-					assert.Equal(t, starts, version.RefusesGate(gate, on) == "", "%s %s%s", name, gate, value)
+					assert.Equal(t, starts, version.RefusesGate(gate, on) == "", "%s %s%s", version, gate, value)
 				}
 			}
 			earlierGates = slices.Compact(slices.Sorted(slices.Values(append(earlierGates, gates...))))
