@@ -10,7 +10,8 @@ import (
 // removedFlags lists, by program and minor, the flags that are no longer defined.
 func removedFlags() map[string]map[int]string {
 	return map[string]map[int]string{
-		"kube-apiserver": {33: "cloud-config cloud-provider"},
+		"kube-apiserver":          {33: "cloud-config cloud-provider"},
+		"kube-controller-manager": {37: "concurrent-service-syncs"},
 		"kubelet": {
 			34: "cloud-config register-schedulable",
 			35: "pod-infra-container-image",

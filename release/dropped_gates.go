@@ -31,10 +31,10 @@ func removedGates() map[int]string {
 		`,
 		37: `
 			APIServerTracing AnonymousAuthConfigurableEndpoints AnyVolumeDataSource AuthorizeNodeWithSelectors
-			AuthorizeWithSelectors BtreeWatchCache CPUCFSQuotaPeriod ConsistentListFromCache GangScheduling
+			AuthorizeWithSelectors BtreeWatchCache ConsistentListFromCache GangScheduling
 			JobBackoffLimitPerIndex JobPodReplacementPolicy JobSuccessPolicy LogarithmicScaleDown OrderedNamespaceDeletion
 			PodLifecycleSleepAction PodLifecycleSleepActionAllowZero PreventStaticPodAPIReferences
-			RelaxedDNSSearchValidation ResilientWatchCacheInitialization RetryGenerateName RuntimeClassInImageCriAPI
+			RelaxedDNSSearchValidation ResilientWatchCacheInitialization RetryGenerateName
 			SchedulerQueueingHints SidecarContainers StreamingCollectionEncodingToJSON
 			StreamingCollectionEncodingToProtobuf StructuredAuthenticationConfiguration WorkloadAwarePreemption
 		`,
@@ -78,7 +78,8 @@ func lockedGates() map[int]string {
 		36: `
 			CSIServiceAccountTokenSecrets=true DRAAdminAccess=true DeclarativeValidation=true
 			DisableNodeKubeProxyVersion=true ExternalServiceAccountTokenSigner=true GitRepoVolumeDriver=false
-			ImageVolume=true KubeletFineGrainedAuthz=true KubeletPSI=true KubeletPodResourcesDynamicResources=true
+			ImageVolume=true InOrderInformers=true KubeletFineGrainedAuthz=true KubeletPSI=true
+			KubeletPodResourcesDynamicResources=true
 			KubeletPodResourcesGet=true MutableCSINodeAllocatableCount=true NodeLogQuery=true ProcMountType=true
 			SELinuxChangePolicy=true SELinuxMountReadWriteOncePod=true SeparateCacheWatchRPC=false
 			TopologyManagerPolicyOptions=true UserNamespacesSupport=true VolumeAttributesClass=true

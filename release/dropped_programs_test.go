@@ -19,6 +19,8 @@ import (
 // This compares each release with those before it, so it needs all of them.
 func TestDroppedFlagsAndGatesAreThoseOfTheRealProgramsOnEachRelease(t *testing.T) {
 	flagInHelp, gateInHelp := regexp.MustCompile(`(?m)^\s+(?:-\w, )?--([-\w]+)`), regexp.MustCompile(`\b([A-Z]\w+)=true\|false`)
+	// A gate can also be refused because another depends on it, which turning both off cures.
+	unknownFlag, refusedGate := regexp.MustCompile(`unknown flag|not defined`), regexp.MustCompile(`unrecognized feature gate|is locked to`)
 	listed := func(pattern *regexp.Regexp, help string) (names []string) {
 		for _, match := range pattern.FindAllStringSubmatch(help, -1) {
 			names = append(names, match[1])
@@ -33,11 +35,11 @@ func TestDroppedFlagsAndGatesAreThoseOfTheRealProgramsOnEachRelease(t *testing.T
 		programs, err := clustertest.FindPrograms(t.Context(), clustertest.ProgramOptions{Version: version, Names: names})
 		require.NoError(t, err)
 		for _, program := range names {
-			run := func(args ...string) (string, bool) {
-				out, err := exec.CommandContext(t.Context(), programs.Path(program), args...).CombinedOutput()
-				return string(out), err == nil
+			run := func(args ...string) string {
+				out, _ := exec.CommandContext(t.Context(), programs.Path(program), args...).CombinedOutput()
+				return string(out)
 			}
-			help, _ := run("--help")
+			help := run("--help")
 			flags := listed(flagInHelp, help)
 			require.NotEmpty(t, flags, help)
 			for _, flag := range earlier[program] {
@@ -46,9 +48,9 @@ func TestDroppedFlagsAndGatesAreThoseOfTheRealProgramsOnEachRelease(t *testing.T
 					refusals = release.ParseEtcd(version.EtcdTag()).RefusesFlags(map[string]string{flag: ""})
 				}
 				gone := false
-				if !slices.Contains(flags, flag) {
-					out, _ := run("--version", "--"+flag+"=1")
-					gone = regexp.MustCompile(`unknown flag|not defined`).MatchString(out)
+				// etcd's help can outlive a flag.
+				if !slices.Contains(flags, flag) || len(refusals) > 0 {
+					gone = unknownFlag.MatchString(run("--version", "--"+flag+"=1"))
 				}
 				assert.Equal(t, gone, len(refusals) > 0, "%s %s --%s", version, program, flag)
 			}
@@ -62,7 +64,7 @@ func TestDroppedFlagsAndGatesAreThoseOfTheRealProgramsOnEachRelease(t *testing.T
 				for value, on := range map[string]bool{"=true": true, "=false": false} {
 					starts := slices.Contains(gates, gate) && version.RefusesGate(gate, on) == ""
 					if !starts {
-						_, starts = run("--version", "--feature-gates="+gate+value)
+						starts = !refusedGate.MatchString(run("--version", "--feature-gates="+gate+value))
 					}
 					assert.Equal(t, starts, version.RefusesGate(gate, on) == "", "%s %s%s", version, gate, value)
 				}

@@ -14,6 +14,7 @@ func TestRefusesWhatAnEarlierReleaseTook(t *testing.T) {
 		{"1.32.3", "kube-apiserver", "cloud-provider", "external", nil},
 		{"1.34.3", "kube-apiserver", "cloud_provider", "external", []string{"--cloud-provider was removed in 1.33"}},
 		{"1.34.3", "kube-controller-manager", "cloud-provider", "external", nil},
+		{"1.37.2", "kube-controller-manager", "concurrent-service-syncs", "2", []string{"--concurrent-service-syncs was removed in 1.37"}},
 		{"1.34.3", "kubelet", "pod-infra-container-image", "pause", nil},
 		{"1.35.0", "kubelet", "pod-infra-container-image", "pause", []string{"--pod-infra-container-image was removed in 1.35"}},
 		{"1.34.3", "kube-scheduler", "feature-gates", "SidecarContainers=true,Other=false", nil},
