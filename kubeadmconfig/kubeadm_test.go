@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -70,7 +71,7 @@ func inputs(t *testing.T, version string) map[string]string {
 	}
 }
 
-// comparableText leaves out the one default that differs: we pull images together.
+// comparableText leaves out a default that differs: we pull images together.
 func comparableText(t *testing.T, cfg *kubeadmconfig.Config) string {
 	return strings.ReplaceAll(marshal(t, cfg), "  imagePullSerial: true\n", "")
 }
@@ -89,6 +90,12 @@ func TestKubeadmAcceptsWhatWeWriteOnEachRelease(t *testing.T) {
 func TestDefaultsAndStoredTextAreKubeadmsOnEachRelease(t *testing.T) {
 	eachRelease(t, "kubeadm", func(t *testing.T, version, kubeadm string) {
 		for name, text := range inputs(t, version) {
+			if release.MustParse(version).Minor() == 36 {
+				// That kubeadm fails to migrate any UpgradeConfiguration.
+				text = strings.Join(slices.DeleteFunc(strings.SplitAfter(text, "---\n"), func(document string) bool {
+					return strings.Contains(document, "kind: UpgradeConfiguration")
+				}), "")
+			}
 			migrated, err := kubeadmConfig(t, kubeadm, text, "migrate", "--old-config")
 			if name == "v1beta3" && release.MustParse(version).Minor() >= 37 {
 				assert.ErrorContains(t, err, "old API spec", "only we still convert v1beta3")
@@ -97,10 +104,14 @@ func TestDefaultsAndStoredTextAreKubeadmsOnEachRelease(t *testing.T) {
 			require.NoError(t, err, name)
 			ours, theirs := ready(t, text), parse(t, migrated)
 			if ours.Cluster != nil {
+				// kubeadm fills these in whenever it reads, so we store no copy that could go stale.
+				if external := ours.Cluster.Etcd.External; external != nil && release.MustParse(version).KubeadmTakesEtcdHTTPEndpoints() {
+					external.HTTPEndpoints = external.Endpoints
+				}
 				stored := must(kubeadmconfig.Objects(ours.Cluster))[0].(*corev1.ConfigMap).Data[kubeadmconfig.ConfigMapKey]
 				assert.Contains(t, strings.Split(migrated, "---\n"), stored, name)
 			}
-			// migrate drops these documents, and a v1beta4 Init's first time-out. Only newer releases keep Upgrade.
+			// migrate drops these documents, and a v1beta4 Init's first time-out. From 1.37 it keeps Upgrade.
 			ours.Kubelet, ours.KubeProxy = nil, nil
 			if theirs.Upgrade == nil {
 				ours.Upgrade = nil

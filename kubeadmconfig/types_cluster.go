@@ -112,7 +112,7 @@ type LocalEtcd struct {
 type ExternalEtcd struct {
 	Endpoints []string `json:"endpoints"`
 	// HTTPEndpoints serve /version and /health, where Endpoints serve gRPC
-	// alone. kubeadm knows the field from 1.35.
+	// alone. kubeadm knows the field from 1.35, and takes Endpoints if it is empty.
 	HTTPEndpoints []string `json:"httpEndpoints,omitempty" v1beta3:"-"`
 	CAFile        string   `json:"caFile"`
 	CertFile      string   `json:"certFile"`
