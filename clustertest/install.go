@@ -59,7 +59,7 @@ func kubernetesBundle(version release.Version, names []string, opts ProgramOptio
 		source{base, "about 400 MB, a minute or two", func(ctx context.Context, prefix string, programs []string) error {
 			return downloadKubernetes(ctx, base, b.version, filepath.Join(prefix, "bin"), programs)
 		}},
-		source{"its Go module", "about 8 minutes to build on two cores, and 3 GB in Go's caches", func(ctx context.Context, prefix string, programs []string) error {
+		source{"its Go module", "about 7 minutes to build on two cores, and 4 GB in Go's caches", func(ctx context.Context, prefix string, programs []string) error {
 			return buildKubernetes(ctx, version, prefix, programs)
 		}})
 	return b

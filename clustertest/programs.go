@@ -67,7 +67,7 @@ func (p Programs) Path(name string) string { return p.paths[name] }
 //
 // Kubernetes comes from the first source that has it: conda-forge, if micromamba
 // is on the PATH; the official downloads, checked against their published SHA-256
-// sums; or a build of its Go module, which takes about 8 minutes on two cores.
+// sums; or a build of its Go module, which takes about 7 minutes on two cores.
 // etcd is downloaded or built too. Any number of processes may call it at once:
 // one installs, and the others wait.
 func FindPrograms(ctx context.Context, opts ProgramOptions) (Programs, error) {

@@ -1,6 +1,7 @@
 // Controlplane boots a real Kubernetes control plane from kubeboot's packages,
 // as local processes, and joins a node to it. It needs no root, and installs
-// the programs into the user's cache on its first run.
+// the programs into the user's cache on its first run. Where it cannot download
+// a release it builds it, which takes about 7 minutes on two cores.
 //
 // Usage:
 //
