@@ -48,11 +48,17 @@ func (d Dir) Read(ctx context.Context, name string) ([]byte, error) {
 		if err := brokenLink("read", file); err != nil {
 			return nil, err
 		}
-	case err == nil && !info.Mode().IsRegular():
+	case err == nil && !info.Mode().IsRegular() && !isNullDevice(info):
 		// Opening a named pipe would block for ever.
 		return nil, &fs.PathError{Op: "read", Path: file, Err: errNotFile}
 	}
 	return text.ReadFile(file)
+}
+
+// isNullDevice knows the link to /dev/null that masks a systemd unit. It reads as an empty file.
+func isNullDevice(info fs.FileInfo) bool {
+	null, err := os.Stat(os.DevNull)
+	return err == nil && os.SameFile(info, null)
 }
 
 // brokenLink tells a file on a disk that is not mounted from an absent one.

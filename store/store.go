@@ -62,6 +62,19 @@ func Put(ctx context.Context, s Store, name string, data []byte, mode fs.FileMod
 	return change, nil
 }
 
+// PutAll is [Put] for several files, in their order. It stops at the first error.
+func PutAll(ctx context.Context, s Store, files ...File) (Changes, error) {
+	var changes Changes
+	for _, file := range files {
+		change, err := Put(ctx, s, file.Name, file.Data, file.Mode)
+		if err != nil {
+			return changes, err
+		}
+		changes = append(changes, change)
+	}
+	return changes, nil
+}
+
 // Delete removes a file, and reports whether there was one.
 func Delete(ctx context.Context, s Store, name string) (Change, error) {
 	if _, err := s.Read(ctx, name); errors.Is(err, fs.ErrNotExist) {
