@@ -24,8 +24,9 @@ const UploadCerts InitOption = iota + 1
 // cluster. A nil cfg is kubeadm's defaults, at the version of the node's kubelet.
 //
 // Until a run has finished, the configuration may be corrected between runs.
-// Afterwards a run only checks the node, and refuses a different configuration
-// with [ErrDifferentConfig].
+// Afterwards a run checks the node, mends the kubelet's service if that lacks
+// its flags or is disabled, and refuses a different configuration with
+// [ErrDifferentConfig].
 //
 // On an empty node, a plan with none of your own steps saves seconds by leaving
 // the order that [Plan.Steps] states: the kubelet starts while keys are still

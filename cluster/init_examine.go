@@ -116,6 +116,10 @@ func (n *Node) checkFinishedInit(ctx context.Context, givenVersion string) error
 	if err := refuseChanged(n.changedSettings(ctx)); err != nil {
 		return err
 	}
+	// Without its kubelet, the node has no API server to ask.
+	if err := n.mendKubeletService(ctx); err != nil {
+		return err
+	}
 
 	n.startWatching()
 	live, err := n.downloadLiveConfig(ctx)

@@ -44,7 +44,7 @@ const EvictStuckLearner JoinOption = 1
 
 // UseBalancer points the kubelet at the node's balancer, on its default port,
 // with TLS verified whether or not the API servers have the loopback names. The
-// balancer must run, or be installed as a service: see [BalancerSteps].
+// balancer must run, or be installed as a service: see [BalancerService].
 //
 // All nodes share kube-proxy's kubeconfig. A control plane points that too, if
 // every node uses a balancer; a worker has no right to, and warns if it is not.
@@ -54,7 +54,8 @@ const UseBalancer JoinOption = 2
 // a controlPlane, as a control plane.
 //
 // A node that holds another cluster's CA is refused with [ErrOtherCluster]. On
-// one that has joined this cluster a run changes nothing, and needs no live token.
+// one that has joined this cluster a run needs no live token, and changes nothing
+// unless the kubelet's service lacks its flags or is disabled.
 //
 // A control plane that lost its disk takes over its old Node, and replaces its
 // old etcd member if that has the same name and peer URL, does not answer, and
@@ -120,7 +121,10 @@ func examineJoin(ctx context.Context, n *Node) error {
 		if pod, _ := n.manifest(ctx, staticpod.APIServer); (pod != nil) != n.Config.IsControlPlane() {
 			changed = append(changed, "controlPlane")
 		}
-		return refuseChanged(changed)
+		if err := refuseChanged(changed); err != nil {
+			return err
+		}
+		return n.mendKubeletService(ctx)
 	}
 	if err := n.readCluster(ctx); err != nil {
 		return err

@@ -20,7 +20,7 @@ import (
 )
 
 // ErrNoBalancer reports a node on which nothing listens at the balancer's port.
-var ErrNoBalancer = errors.New(`no balancer runs on this node: run balancer.Start, as "installer balance" does, in a service called ` + balancer.Service)
+var ErrNoBalancer = errors.New("no balancer runs on this node, and its service " + balancer.Service + " is not installed")
 
 // balancerStart bounds the wait for a balancer whose service was just started.
 const balancerStart = 30 * time.Second

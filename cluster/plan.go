@@ -27,8 +27,8 @@ type Step struct {
 	// changes marks our steps that a finished node leaves out.
 	changes bool
 	// unless returns why the step does not apply to a node, or "".
-	unless func(*Node) string
-	skip   bool
+	unless         func(*Node) string
+	skip, replaced bool
 }
 
 // Skipped reports whether the plan leaves the step out.
@@ -72,7 +72,8 @@ type Plan struct {
 // flow is what surrounds the steps, and cannot be skipped.
 type flow struct {
 	name string
-	// examine reads the node and settles its configuration, or refuses it. It changes nothing.
+	// examine reads the node and settles its configuration, or refuses it. It changes
+	// nothing, but for mending the kubelet's service on a finished node.
 	examine func(context.Context, *Node) error
 	// conclude runs after the last step of a run that was not narrowed by Only.
 	conclude func(context.Context, *Node) error
@@ -107,7 +108,7 @@ func (p Plan) Replace(name string, run func(context.Context, *Node) error) Plan 
 	return p.edit([]string{name}, func(step *Step, named bool) {
 		switch {
 		case named && first == nil:
-			first, step.Run, step.unless = step, run, nil
+			first, step.Run, step.unless, step.replaced = step, run, nil, true
 		case named:
 			for _, earlier := range step.After {
 				if !p.waitsFor(earlier, name) {

@@ -38,8 +38,9 @@ func Render(ctx context.Context, cfg *kubeadmconfig.Config, dir store.Store, opt
 }
 
 // RenderNode is [Render] for a whole machine: every file has its path on the
-// node, and the kubelet's are among them. A kubelet started on these files
-// brings the control plane up; [Init] on that node then finishes the cluster.
+// node, and the kubelet's are among them, with its systemd drop-in. A kubelet
+// started on these files, after "systemctl daemon-reload", brings the control
+// plane up; [Init] on that node then finishes the cluster.
 func RenderNode(ctx context.Context, cfg *kubeadmconfig.Config, root store.Store, opts RenderOptions) (store.Changes, error) {
 	r, err := newRendering(ctx, cfg, opts)
 	if err != nil {
@@ -57,6 +58,14 @@ func RenderNode(ctx context.Context, cfg *kubeadmconfig.Config, root store.Store
 		return changes, err
 	}
 	more, err := kubelet.Ensure(ctx, root, config, node)
+	if changes = append(changes, more...); err != nil {
+		return changes, err
+	}
+	if _, err := kubelet.EnsureUnit(ctx, root, ""); !errors.Is(err, kubelet.ErrNoService) {
+		return changes, err
+	}
+	// The unit is on a machine that cannot be looked at, and may pass no flags.
+	more, err = store.PutAll(ctx, root, kubelet.DropIn())
 	return append(changes, more...), err
 }
 

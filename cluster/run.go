@@ -108,11 +108,12 @@ func (n *Node) runStep(ctx context.Context, step Step) error {
 	}
 	state := &stepState{name: step.Name, start: time.Now()}
 	own := &Node{Host: n.Host, Config: n.Config, run: n.run, step: state}
+	own.Host.Services = guardedServices{n.Host.Services, own}
 	own.say(Started, "started")
 	stop := own.showSignsOfLife()
 	err := step.Run(ctx, own)
 	if err != nil && ctx.Err() == nil {
-		err = own.findCause(ctx, err)
+		err = own.stopUnconfiguredKubelet(ctx, own.findCause(ctx, err))
 	}
 	stop()
 

@@ -139,6 +139,24 @@ func (n *Node) kubeletSetup(ctx context.Context) (*kubelet.Config, kubelet.NodeO
 	return config, opts, err
 }
 
+// plannedKubelet returns what the kubelet will run with, counting the flags that the machine's owner gives it.
+func (n *Node) plannedKubelet(ctx context.Context) (kubelet.Settings, error) {
+	config, opts, err := n.kubeletSetup(ctx)
+	if err != nil {
+		return kubelet.Settings{}, err
+	}
+	files, err := kubelet.Files(config, opts)
+	if err != nil {
+		return kubelet.Settings{}, err
+	}
+	planned := store.NewOverlay(n.Host.Files)
+	if _, err := store.PutAll(ctx, planned, files...); err != nil {
+		return kubelet.Settings{}, err
+	}
+	_, _ = kubelet.EnsureUnit(ctx, planned, "") // preflight reports a unit that cannot be put right
+	return kubelet.ReadSettings(ctx, planned)
+}
+
 // checkBuilds makes all that patches and extra arguments bear on, and throws
 // it away, so that a mistake in them is found while the node is untouched.
 func (n *Node) checkBuilds(ctx context.Context) error {

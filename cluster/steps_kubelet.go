@@ -24,7 +24,7 @@ func startKubelet(ctx context.Context, n *Node) error {
 	if err != nil {
 		return err
 	}
-	settings, err := kubelet.Effective(config, opts)
+	settings, err := n.plannedKubelet(ctx)
 	if err != nil {
 		return err
 	}
@@ -37,8 +37,11 @@ func startKubelet(ctx context.Context, n *Node) error {
 	if err := n.did(kubelet.Ensure(ctx, n.Host.Files, config, opts)); err != nil {
 		return err
 	}
+	if err := n.Host.Services.Restart(ctx, kubelet.Service); err != nil {
+		return err
+	}
 	n.note("kubelet started")
-	return n.Host.Services.Restart(ctx, kubelet.Service)
+	return n.enableService(ctx, kubelet.Service)
 }
 
 // giveIdentity leaves the kubelet a certificate or, failing that, the means to

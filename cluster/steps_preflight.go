@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/kubeadmconfig"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/preflight"
@@ -27,8 +28,13 @@ func runPreflight(ctx context.Context, n *Node) error {
 	if n.Config.IsControlPlane() {
 		checks = preflight.ControlPlane
 	}
-	if err := n.runChecks(ctx, slices.Concat(checks(n.Host.Machine, opts), n.plan.checks)...); err != nil {
+	if err := n.runChecks(ctx, slices.Concat(checks(n.Host.Machine, opts), []preflight.Check{n.checkKubeletService()}, n.plan.checks)...); err != nil {
 		return err
+	}
+	// A worker joins without running a pod, and its kubelet may have registry credentials that the runtime lacks.
+	if !n.Config.IsControlPlane() {
+		n.note("the checks pass")
+		return nil
 	}
 
 	images, err := n.Config.ImageList()
@@ -60,11 +66,7 @@ func (n *Node) preflightOptions(ctx context.Context) (preflight.Options, error) 
 	if err != nil {
 		return opts, err
 	}
-	config, node, err := n.kubeletSetup(ctx)
-	if err != nil {
-		return opts, err
-	}
-	settings, err := kubelet.Effective(config, node)
+	settings, err := n.plannedKubelet(ctx)
 	if err != nil {
 		return opts, err
 	}
@@ -77,7 +79,11 @@ func (n *Node) preflightOptions(ctx context.Context) (preflight.Options, error) 
 	for _, variable := range slices.Concat(n.Host.ProxyEnv, n.Config.Cluster.APIServer.ExtraEnvs) {
 		opts.PassedOn = append(opts.PassedOn, variable.Name)
 	}
-	opts.Own = n.leftovers(ctx)
+	opts.Own, opts.ChecksKubeletService = n.leftovers(ctx), true
+	if active, _ := n.Host.Services.Active(ctx, kubelet.Service); active && n.runsBareKubelet(ctx) {
+		// The kubelet's package has started it, and kubelet-start will replace it.
+		opts.Own.Ports = append(opts.Own.Ports, endpoint.KubeletPort)
+	}
 	opts.Runtime, err = n.Runtime()
 	return opts, err
 }

@@ -2,6 +2,7 @@ package kubelet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/kubeboot/kubeboot/staticpod"
@@ -18,22 +19,20 @@ func Files(config *Config, opts NodeOptions) ([]store.File, error) {
 	return files, err
 }
 
-// Ensure makes the node hold what [Files] returns. If anything changed, a
+// Ensure makes the node hold what [Files] returns and, if the kubelet has a
+// systemd unit, makes that read them: see [EnsureUnit]. If anything changed, a
 // running kubelet needs a restart.
 func Ensure(ctx context.Context, root store.Store, config *Config, opts NodeOptions) (store.Changes, error) {
 	files, err := Files(config, opts)
 	if err != nil {
 		return nil, err
 	}
-	var changes store.Changes
-	for _, file := range files {
-		change, err := store.Put(ctx, root, file.Name, file.Data, file.Mode)
-		if err != nil {
-			return changes, err
-		}
-		changes = append(changes, change)
+	changes, err := EnsureUnit(ctx, root, "")
+	if err != nil && !errors.Is(err, ErrNoService) {
+		return changes, err
 	}
-	return changes, nil
+	more, err := store.PutAll(ctx, root, files...)
+	return append(changes, more...), err
 }
 
 // patchesSetDriver sees a patch that chooses the very driver that is the

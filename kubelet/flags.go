@@ -9,7 +9,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/kubeboot/kubeboot/internal/text"
 	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/staticpod"
 )
@@ -93,46 +92,4 @@ func marshalFlags(flags []staticpod.Arg) ([]byte, error) {
 
 func special(char rune) bool {
 	return char == utf8.RuneError || !unicode.IsPrint(char) || strings.ContainsRune(" \"'`$\\", char)
-}
-
-// parseFlags returns the flags that an environment file's last assignment to
-// variable gives the kubelet.
-func parseFlags(data []byte, variable string) ([]staticpod.Arg, error) {
-	data, err := text.Decode(data)
-	if err != nil {
-		return nil, err
-	}
-	var value string
-	joined := strings.NewReplacer("\\\r\n", "", "\\\n", "").Replace(string(data))
-	for rest := joined; rest != ""; {
-		line, after, _ := strings.Cut(rest, "\n")
-		name, assigned, _ := strings.Cut(line, "=")
-		if strings.TrimSpace(name) == variable {
-			value = strings.TrimSpace(assigned)
-			if value != "" && (value[0] == '"' || value[0] == '\'') {
-				// A quoted value may go on over several lines.
-				quote, closed := value[:1], false
-				if value, after, closed = strings.Cut(value[1:]+"\n"+after, quote); !closed {
-					return nil, fmt.Errorf("the value of %s lacks its closing %s", variable, quote)
-				}
-			}
-		}
-		rest = after
-	}
-	var flags []staticpod.Arg
-	words := strings.Fields(value)
-	for i, word := range words {
-		if !strings.HasPrefix(word, "-") {
-			continue
-		}
-		name, value, hasValue := strings.Cut(strings.TrimLeft(word, "-"), "=")
-		if !hasValue {
-			value = "true"
-			if i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
-				value = words[i+1]
-			}
-		}
-		flags = append(flags, staticpod.Arg{Name: name, Value: strings.Trim(value, `"'`)})
-	}
-	return flags, nil
 }

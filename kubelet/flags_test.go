@@ -10,7 +10,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/store"
 )
+
+func readBack(t *testing.T, file []byte) ([]staticpod.Arg, error) {
+	var root store.Memory
+	require.NoError(t, root.Write(t.Context(), FlagsPath, file, store.Public))
+	own, _, err := ReadFlags(t.Context(), &root)
+	return own, err
+}
 
 func TestWhatSystemdOrAShellWouldChangeIsRefused(t *testing.T) {
 	for _, value := range []string{"a b", "a\tb", "a\nB=c", "a\r", `a"`, "'a'", "$HOME", "`id`", `a\b`, "a\x00", "\xff", "a\u00a0b", "\ufeff"} {
@@ -41,7 +49,7 @@ func TestEveryAcceptedValueComesOutOfAShellAsOneWord(t *testing.T) {
 	file, err := marshalFlags(flags)
 	require.NoError(t, err)
 
-	parsed, err := parseFlags(file, flagsVariable)
+	parsed, err := readBack(t, file)
 	require.NoError(t, err)
 	assert.Equal(t, flags, parsed)
 
@@ -56,10 +64,10 @@ func FuzzFlags(f *testing.F) {
 	f.Add("eviction-hard", "memory.available<5%")
 	f.Add("", flagsVariable+"='--a b \\\n -c'")
 	f.Fuzz(func(t *testing.T, name, value string) {
-		_, _ = parseFlags([]byte(value), flagsVariable)
+		_, _ = readBack(t, []byte(value))
 		flags := []staticpod.Arg{{Name: name, Value: value}}
 		if file, err := marshalFlags(flags); err == nil {
-			parsed, err := parseFlags(file, flagsVariable)
+			parsed, err := readBack(t, file)
 			require.NoError(t, err)
 			require.Equal(t, flags, parsed)
 		}

@@ -2,9 +2,9 @@
 //
 // A cluster has one [Config]. The first node builds it with [NewConfig] and
 // shares it with [Upload]; the others get it with [Download]. With a node's
-// [NodeOptions] it gives that node's [Files], which [Ensure] writes. A
-// [ServiceManager] then starts the kubelet, and [Effective] says where it will
-// answer.
+// [NodeOptions] it gives that node's [Files], which [Ensure] writes, with
+// the systemd drop-in that has the kubelet read them. A [ServiceManager] then
+// starts the kubelet, and [Effective] says where it will answer.
 //
 // A kubelet gets its identity in one of two ways:
 //
@@ -25,7 +25,7 @@ package kubelet
 
 import "github.com/kubeboot/kubeboot/kubeconfig"
 
-// Where the kubelet's packaged systemd unit looks for its files.
+// Where the kubelet is told to look for its files.
 const (
 	// Dir holds the kubelet's configuration and state.
 	Dir = "/var/lib/kubelet"

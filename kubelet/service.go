@@ -17,7 +17,8 @@ const Service = "kubelet"
 var ErrNoService = errors.New("no such service: install its package")
 
 // ServiceManager starts and stops a node's services. [Systemd] is one; write
-// your own for another init system.
+// your own for another init system. If that also has the method Enable, as
+// [Systemd] does, flows use it to have the kubelet start at boot.
 type ServiceManager interface {
 	// Start starts a service, unless it runs already.
 	Start(ctx context.Context, name string) error
@@ -56,6 +57,13 @@ func (s Systemd) launch(ctx context.Context, verb, name string) error {
 	return err
 }
 
+// Enable has a service start at boot. It does not start it now.
+func (s Systemd) Enable(ctx context.Context, name string) error {
+	// A reload takes a while, and the next start makes one.
+	_, err := s.systemctl(ctx, "enable --no-reload", name)
+	return err
+}
+
 // Stop implements [ServiceManager].
 func (s Systemd) Stop(ctx context.Context, name string) error {
 	if _, err := s.systemctl(ctx, "stop", name); !errors.Is(err, ErrNoService) {
@@ -71,7 +79,7 @@ func (s Systemd) Active(ctx context.Context, name string) (bool, error) {
 
 // Enabled implements [ServiceManager].
 func (s Systemd) Enabled(ctx context.Context, name string) (bool, error) {
-	return s.ask(ctx, "is-enabled", name, "disabled", "masked", "masked-runtime", "linked", "linked-runtime")
+	return s.ask(ctx, "is-enabled", name, "disabled", "enabled-runtime", "masked", "masked-runtime", "linked", "linked-runtime")
 }
 
 // ask tells a "no" from a failure to answer: both exit with an error.
@@ -96,7 +104,7 @@ func (s Systemd) systemctl(ctx context.Context, verb string, names ...string) (s
 	if run == nil {
 		run = runLocally
 	}
-	args := append([]string{verb}, names...)
+	args := append(strings.Fields(verb), names...)
 	printed, err := run(ctx, "systemctl", args...)
 	output, command := strings.TrimSpace(string(printed)), "systemctl "+strings.Join(args, " ")
 	switch {

@@ -2,16 +2,13 @@ package kubelet
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
 	"strconv"
 
 	"github.com/kubeboot/kubeboot/endpoint"
 	"github.com/kubeboot/kubeboot/staticpod"
-	"github.com/kubeboot/kubeboot/store"
 )
 
 const defaultHealthAddress = "127.0.0.1"
@@ -49,50 +46,6 @@ type Settings struct {
 func Effective(config *Config, opts NodeOptions) (Settings, error) {
 	_, settings, err := render(config, opts)
 	return settings, err
-}
-
-// ReadSettings returns the settings that a node's files give its kubelet,
-// counting KUBELET_EXTRA_ARGS in /etc/default/kubelet or /etc/sysconfig/kubelet,
-// but not flags in the systemd unit. On a node that is not set up, the error
-// matches [fs.ErrNotExist].
-func ReadSettings(ctx context.Context, root store.Store) (Settings, error) {
-	data, err := root.Read(ctx, ConfigPath)
-	if err != nil {
-		return Settings{}, err
-	}
-	_, typed, err := parseDocument(data)
-	if err != nil {
-		return Settings{}, fmt.Errorf("%s: %w", store.Locate(root, ConfigPath), err)
-	}
-	own, extra, err := ReadFlags(ctx, root)
-	if err != nil {
-		return Settings{}, err
-	}
-	return settingsOf(typed, append(own, extra...), typed.CgroupDriver != "")
-}
-
-// ReadFlags returns the flags in [FlagsPath], and those in KUBELET_EXTRA_ARGS.
-func ReadFlags(ctx context.Context, root store.Store) (own, extra staticpod.Args, _ error) {
-	for _, file := range []struct{ name, variable string }{
-		{FlagsPath, flagsVariable},
-		{"/etc/default/kubelet", "KUBELET_EXTRA_ARGS"},
-		{"/etc/sysconfig/kubelet", "KUBELET_EXTRA_ARGS"},
-	} {
-		data, err := root.Read(ctx, file.name)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, nil, err
-		}
-		more, err := parseFlags(data, file.variable)
-		if err != nil {
-			return nil, nil, fmt.Errorf("%s: %w", store.Locate(root, file.name), err)
-		}
-		if file.name == FlagsPath {
-			own = more
-		} else {
-			extra = append(extra, more...)
-		}
-	}
-	return own, extra, nil
 }
 
 func settingsOf(config *schema, flags []staticpod.Arg, driverChosen bool) (Settings, error) {

@@ -51,6 +51,9 @@ type Options struct {
 
 	// Own is what an earlier run left, which is no failure.
 	Own Own
+	// ChecksKubeletService leaves out the warning about a disabled kubelet, for
+	// a caller that looks after its service.
+	ChecksKubeletService bool
 }
 
 // KubeletOptions are the parts of the kubelet's configuration that the machine must suit.
@@ -132,7 +135,10 @@ func newList(m Machine, opts Options) *list {
 	l := &list{Options: opts, machine: m}
 
 	l.add(Root(m), Hostname(m, opts.NodeName), Cgroups(m, opts.Version, opts.Kubelet.AllowCgroupV1),
-		Program(m, "mount"), Program(m, "losetup"), Program(m, "cp"), Service(m, "kubelet"), KubeletVersion(m, opts.Version))
+		Program(m, "mount"), Program(m, "losetup"), Program(m, "cp"), KubeletVersion(m, opts.Version))
+	if !opts.ChecksKubeletService {
+		l.add(Service(m, "kubelet"))
+	}
 	if !opts.Version.IsZero() {
 		l.add(KubernetesVersion(opts.Version))
 	}

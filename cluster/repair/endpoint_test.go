@@ -141,7 +141,7 @@ func TestSetEndpointOnARealServer(t *testing.T) {
 		n := &endpointNode{cluster: c}
 		register(name, labels)
 		n.put(t, kubeconfig.KubeletFile, old, kubeconfig.Kubelet(name))
-		require.NoError(t, n.Write(ctx, "/proc/7/cmdline", []byte("kubelet\x00"), store.Public))
+		require.NoError(t, n.Write(ctx, "/proc/7/cmdline", []byte("kubelet\x00--kubeconfig="+kubelet.KubeconfigPath+"\x00--config="+kubelet.ConfigPath+"\x00"), store.Public))
 		require.NoError(t, n.Write(ctx, kubelet.ConfigPath, []byte("{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, healthzPort: 0}"), store.Public))
 		return n
 	}

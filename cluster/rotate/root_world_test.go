@@ -141,7 +141,7 @@ func (w *rootWorld) newNode(name, dir string, controlPlane bool) *rootNode {
 	ca := must(pki.LoadCA(ctx, w.cluster.PKI, pki.ClusterCA))
 	n.put(kubelet.KubeconfigPath, must(must(kubeconfig.ForClient(w.cluster.Endpoint, ca, kubeconfig.Kubelet(name), kubeconfig.Options{KeyType: pki.ECDSAP256})).Marshal()))
 	n.put(kubelet.ConfigPath, []byte("{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, healthzPort: 0, rotateCertificates: true, serverTLSBootstrap: true}"))
-	n.put("/proc/7/cmdline", []byte("kubelet\x00"))
+	n.put("/proc/7/cmdline", []byte("kubelet\x00--kubeconfig="+kubelet.KubeconfigPath+"\x00--config="+kubelet.ConfigPath+"\x00"))
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	if controlPlane {
 		node.Labels = map[string]string{kubelet.ControlPlaneLabel: ""}

@@ -43,7 +43,7 @@ func (u *run) checkArgs(ctx context.Context, n *cluster.Node) error {
 		add(kubelet.Service, kubelet.FlagsPath, u.version.RefusesFlag(kubelet.Service, arg.Name, arg.Value)...)
 	}
 	for _, arg := range u.kubelet.extraFlags {
-		add(kubelet.Service, "KUBELET_EXTRA_ARGS", u.version.RefusesFlag(kubelet.Service, arg.Name, arg.Value)...)
+		add(kubelet.Service, "KUBELET_EXTRA_ARGS or the kubelet's unit", u.version.RefusesFlag(kubelet.Service, arg.Name, arg.Value)...)
 	}
 	add(kubelet.Service, "featureGates in the "+kubeadmconfig.KubeletKind, u.refusedGates(u.kubelet.next)...)
 	proxy, err := u.proxyConfig(ctx, n)

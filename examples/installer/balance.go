@@ -36,7 +36,15 @@ func balanceCommand() *cobra.Command {
 		<-cmd.Context().Done()
 		return running.Close()
 	}
-	cmd.AddCommand(balanceEnableCommand(&opts.Port))
+	install := serviceCommand("install", "Have systemd run the balancer, now and at boot", cluster.BalancerService, func() []string {
+		args := []string{"balance", fmt.Sprint("--port=", opts.Port)}
+		for _, server := range servers {
+			args = append(args, "--server="+server)
+		}
+		return args
+	})
+	install.Flags().AddFlag(cmd.Flags().Lookup("server"))
+	cmd.AddCommand(install, balanceEnableCommand(&opts.Port))
 	return cmd
 }
 

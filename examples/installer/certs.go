@@ -21,6 +21,8 @@ func certsCommand() *cobra.Command {
 	return group("certs", "List and renew this node's certificates",
 		&cobra.Command{Use: "check-expiration", Short: "List the certificates and when they expire", Args: cobra.NoArgs, RunE: listCertificates},
 		certsRenewCommand(),
+		serviceCommand("install-timer", "Have systemd renew what is due, once a day", cluster.RenewalService,
+			func() []string { return []string{"certs", "renew", "--due"} }),
 		&cobra.Command{
 			Use:   "sign-kubelet NODE <kubelet.conf.csr >kubelet.conf.signed",
 			Short: "On a control plane, answer the signing request of a worker whose certificate has expired",

@@ -21,7 +21,7 @@ func joinCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&flags.overrides.UnsafeSkipPins, "discovery-token-unsafe-skip-ca-verification", false, "join with no pin, trusting anyone who knows the token")
 	cmd.Flags().StringVar(&flags.overrides.DiscoveryFile, "discovery-file", "", "a kubeconfig that describes the cluster, as a path or an https URL")
 	cmd.Flags().BoolVar(&flags.overrides.ControlPlane, "control-plane", false, "join as a control plane")
-	cmd.Flags().BoolVar(&balance, "balancer", false, `point the kubelet and kube-proxy at this node's "installer balance"`)
+	cmd.Flags().BoolVar(&balance, "balancer", false, `point the kubelet and kube-proxy at this node's balancer, from "balance install"`)
 	cmd.Flags().BoolVar(&evict, "evict-stuck-learner", false, "remove another node's idle etcd learner without waiting for its join deadline")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		for _, arg := range args {

@@ -1,0 +1,135 @@
+package kubelet
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/kubeboot/kubeboot/internal/systemd"
+	"github.com/kubeboot/kubeboot/staticpod"
+	"github.com/kubeboot/kubeboot/store"
+)
+
+// Where a machine's owner puts flags of their own.
+const (
+	extraVariable   = "KUBELET_EXTRA_ARGS"
+	debianExtraPath = "/etc/default/kubelet"
+	rpmExtraPath    = "/etc/sysconfig/kubelet"
+)
+
+// ReadSettings returns the settings that a node's files give its kubelet. It
+// counts the flags that [ReadFlags] finds, and the files under --config-dir.
+// On a node that is not set up, the error matches [fs.ErrNotExist].
+func ReadSettings(ctx context.Context, root store.Store) (Settings, error) {
+	data, err := root.Read(ctx, ConfigPath)
+	if err != nil {
+		return Settings{}, err
+	}
+	document, typed, err := parseDocument(data)
+	if err != nil {
+		return Settings{}, fmt.Errorf("%s: %w", store.Locate(root, ConfigPath), err)
+	}
+	_, flags, err := readFlags(ctx, root)
+	if err != nil {
+		return Settings{}, err
+	}
+	if dir := lastValue(flags, "config-dir"); dir != "" {
+		patches, err := readConfigDir(ctx, root, dir)
+		if err != nil {
+			return Settings{}, err
+		}
+		if data, err = staticpod.ApplyPatches(patches, staticpod.KubeletConfiguration, document.JSON(), schema{}); err != nil {
+			return Settings{}, err
+		}
+		if _, typed, err = parseDocument(data); err != nil {
+			return Settings{}, fmt.Errorf("%s: %w", store.Locate(root, dir), err)
+		}
+	}
+	return settingsOf(typed, flags, typed.CgroupDriver != "")
+}
+
+// readConfigDir returns the files that the kubelet merges into its configuration, in its order.
+func readConfigDir(ctx context.Context, root store.Store, dir string) (patches []staticpod.Patch, _ error) {
+	entries, err := root.List(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		switch file := path.Join(dir, entry); {
+		case strings.HasSuffix(entry, "/"):
+			below, err := readConfigDir(ctx, root, file)
+			if err != nil {
+				return nil, err
+			}
+			patches = append(patches, below...)
+		case path.Ext(entry) == ".conf":
+			data, err := root.Read(ctx, file)
+			if err != nil {
+				return nil, err
+			}
+			patches = append(patches, staticpod.Patch{Target: staticpod.KubeletConfiguration, Type: staticpod.MergePatch, Source: store.Locate(root, file), Data: data})
+		}
+	}
+	return patches, nil
+}
+
+// ReadFlags returns the flags in [FlagsPath], and the others that the kubelet's
+// systemd unit passes, such as those in KUBELET_EXTRA_ARGS. Where no unit tells,
+// they are that variable's in /etc/default/kubelet and /etc/sysconfig/kubelet.
+func ReadFlags(ctx context.Context, root store.Store) (own, extra staticpod.Args, _ error) {
+	own, all, err := readFlags(ctx, root)
+	for _, flag := range own {
+		if i := slices.Index(all, flag); i >= 0 {
+			all = slices.Delete(all, i, i+1)
+		}
+	}
+	return own, all, err
+}
+
+// readFlags returns the flags in FlagsPath, and all that the kubelet gets, in their order.
+func readFlags(ctx context.Context, root store.Store) (own, all staticpod.Args, err error) {
+	if own, err = readVariable(ctx, root, FlagsPath, flagsVariable); err != nil {
+		return nil, nil, err
+	}
+	if unit, err := systemd.ReadService(ctx, root, Service); err == nil {
+		if all, _, err := unitFlags(ctx, root, unit); err != nil || lastValue(all, "config") != "" {
+			return own, all, err
+		}
+	}
+	all = slices.Clone(own)
+	for _, file := range []string{debianExtraPath, rpmExtraPath} {
+		extra, err := readVariable(ctx, root, file, extraVariable)
+		if err != nil {
+			return nil, nil, err
+		}
+		all = append(all, extra...)
+	}
+	return own, all, nil
+}
+
+func readVariable(ctx context.Context, root store.Store, file, variable string) (staticpod.Args, error) {
+	value, _, err := systemd.ReadVariable(ctx, root, file, variable)
+	return parseFlags(systemd.Words(value)), err
+}
+
+// parseFlags returns the flags among a command's words, but for those whose value only systemd knows.
+func parseFlags(words []string) (flags []staticpod.Arg) {
+	for i, word := range words {
+		if !strings.HasPrefix(word, "-") {
+			continue
+		}
+		name, value, hasValue := strings.Cut(strings.TrimLeft(word, "-"), "=")
+		if !hasValue {
+			value = "true"
+			if i+1 < len(words) && !strings.HasPrefix(words[i+1], "-") {
+				value = words[i+1]
+			}
+		}
+		if !strings.Contains(value, systemd.Unknown) {
+			flags = append(flags, staticpod.Arg{Name: name, Value: value})
+		}
+	}
+	return flags
+}
