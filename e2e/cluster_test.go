@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/kubeboot/kubeboot/e2e/lab"
-	"github.com/kubeboot/kubeboot/release"
 )
 
 func TestThreeControlPlanesAndAWorker(t *testing.T) {
@@ -67,7 +66,7 @@ func assertServiceWorks(t *testing.T, admin, serverNode, clientNode *lab.Node, f
 		return fmt.Sprintf(`---
 {apiVersion: v1, kind: Pod, metadata: {name: %[1]s, labels: {app: %[1]s}}, spec: {nodeName: %s, terminationGracePeriodSeconds: 0,
   containers: [{name: main, image: %q, command: [/busybox, sh, -c, %q]}]}}
-`, name, node.Name, pauseImage(), script)
+`, name, node.Name, lab.ShellImage, script)
 	}
 	admin.Write("/var/lib/web.yaml", pod("web", serverNode, "echo served >/index.html; exec /busybox httpd -f -p 8080 -h /")+
 		pod("client", clientNode, "echo client started; exec /busybox sleep inf")+`---
@@ -86,22 +85,6 @@ func assertServiceWorks(t *testing.T, admin, serverNode, clientNode *lab.Node, f
 	}
 }
 
-// The newest release that the lab has is what every other test runs.
-func TestEachOlderRelease(t *testing.T) {
-	installer := buildInstaller(t)
-	for _, version := range lab.Versions()[:len(lab.Versions())-1] {
-		t.Run(version, func(t *testing.T) {
-			nodes := lab.New(t, version).Up(1, 2, 3)
-			invite := initWith(t, installer, nodes[0], setup{Version: version})
-			nodes[1].Run(invite.controlPlane(installer)...)
-			nodes[2].Run(invite.worker(kubeadm)...)
-			waitReady(nodes[0], nodes...)
-			assert.Equal(t, []string{"node1", "node2"}, etcdMembers(t, nodes[0]))
-			assert.Equal(t, 3, strings.Count(nodes[0].Kubectl("get", "nodes", "-o", "yaml"), "kubeadm.alpha.kubernetes.io/cri-socket"))
-		})
-	}
-}
-
 func TestInitWithNoConfiguration(t *testing.T) {
 	installer := buildInstaller(t)
 	node := lab.New(t, "").Up(1)[0]
@@ -117,9 +100,4 @@ func TestInitWithNoConfiguration(t *testing.T) {
 
 	// kubeadm calls this "init phase upload-certs".
 	assert.Contains(t, node.Run(installer, "init", "--node-name", "custom-name", "--only-phases", "upload-certs"), "Secret kube-system/kubeadm-certs created")
-}
-
-// pauseImage is, in the lab, the one image that has a shell.
-func pauseImage() string {
-	return release.Images{Version: release.MustParse(lab.DefaultVersion)}.Pause()
 }

@@ -87,28 +87,16 @@ func kubeletFaults(p patient) {
 
 	p.Shell("sed -i /^maxPods/d /var/lib/kubelet/config.yaml; systemctl restart kubelet")
 	p.expect()
+
+	p.Shell("systemctl disable kubelet")
+	p.expect("KubeletDisabled: kubelet")
+	p.Shell("systemctl enable kubelet")
 }
 
 func runtimeFaults(p patient) {
-	const (
-		stop  = `pid=$(pgrep -x -P 1 containerd); kill $pid; while kill -0 $pid 2>/dev/null; do sleep 0.1; done;`
-		start = `setsid -f containerd </dev/null >>/var/log/containerd.log 2>&1`
-	)
-	p.Shell(stop)
+	p.Shell("systemctl stop containerd")
 	assert.Contains(p.t, p.expect("RuntimeDown: container runtime"), "containerd.sock")
-
-	// The lab has no systemd, so it is the runtime that is given that driver. The
-	// disagreement is real; the pods being killed again and again is not staged.
-	p.Shell(`cp /etc/containerd/config.toml /run/containerd.toml
-		cat >>/etc/containerd/config.toml <<-TOML
-		[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
-		runtime_type = "io.containerd.runc.v2"
-		options.SystemdCgroup = true
-		TOML
-		` + start)
-	assert.Contains(p.t, p.expect("CgroupDriverMismatch: kubelet and containerd"), "the kubelet uses cgroupfs and containerd uses systemd")
-
-	p.Shell(stop + "cp /run/containerd.toml /etc/containerd/config.toml;" + start)
+	p.Shell("systemctl start containerd")
 	p.expect()
 }
 

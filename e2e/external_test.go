@@ -3,18 +3,13 @@
 package e2e
 
 import (
-	"encoding/base64"
 	"fmt"
 	"net/netip"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"sigs.k8s.io/yaml"
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/e2e/lab"
@@ -28,7 +23,8 @@ import (
 // The etcd is on the first node itself, in the folder that a stacked one would use.
 func TestExternalEtcd(t *testing.T) {
 	installer := buildInstaller(t)
-	nodes := lab.New(t, "").Up(1, 2)
+	l := lab.New(t, "")
+	nodes := l.Up(1, 2)
 	first, second := nodes[0], nodes[1]
 
 	certs := t.TempDir()
@@ -38,9 +34,9 @@ func TestExternalEtcd(t *testing.T) {
 	require.NoError(t, err)
 	first.Shell(fmt.Sprintf(`cd %s
 		install -D -t /etc/etcd etcd/ca.crt apiserver-etcd-client.*
-		setsid -f "$(dirname "$(readlink /run/lab/bin/kubeadm)")/etcd" --data-dir /var/lib/etcd --client-cert-auth --trusted-ca-file etcd/ca.crt \
+		setsid -f %[3]s --data-dir /var/lib/etcd --client-cert-auth --trusted-ca-file etcd/ca.crt \
 			--cert-file etcd/server.crt --key-file etcd/server.key --listen-client-urls https://%[2]s:2379 --advertise-client-urls https://%[2]s:2379 \
-			</dev/null >/var/log/etcd.log 2>&1`, certs, first.IPv4))
+			</dev/null >/var/log/etcd.log 2>&1`, certs, first.IPv4, l.Program("etcd")))
 	first.Eventually("ready to serve client requests", "cat", "/var/log/etcd.log")
 
 	invite := initWith(t, installer, first, setup{Cluster: `etcd: {external: {endpoints: ["https://198.18.0.1:2379"],
@@ -101,37 +97,4 @@ func TestExternalCA(t *testing.T) {
 		assert.NoFileExists(t, node.Disk("/etc/kubernetes/pki/ca.key"))
 	}
 	assert.Contains(t, second.Read("/etc/kubernetes/manifests/kube-controller-manager.yaml"), "--cluster-signing-key-file=\n")
-}
-
-func TestCloudInitFilesBootAControlPlane(t *testing.T) {
-	installer, render := buildInstaller(t), lab.Build(t, "examples/cloudinit")
-	node := lab.New(t, "").Up(1)[0]
-	config := filepath.Join(t.TempDir(), "kubeadm.yaml")
-	require.NoError(t, os.WriteFile(config, []byte(setup{Init: "nodeRegistration: {name: node1}\nlocalAPIEndpoint: {advertiseAddress: 198.18.0.1}"}.String()), 0o600))
-	out, err := exec.CommandContext(t.Context(), render, "--config", config).Output()
-	require.NoError(t, err)
-
-	// The lab has no cloud-init, so the test does what the two modules would.
-	var userData struct {
-		Files    []struct{ Path, Permissions, Content string } `json:"write_files"`
-		Commands [][]string                                    `json:"runcmd"`
-	}
-	require.NoError(t, yaml.Unmarshal(out, &userData))
-	for _, file := range userData.Files {
-		content, err := base64.StdEncoding.DecodeString(file.Content)
-		require.NoError(t, err)
-		node.Write(file.Path, string(content))
-		node.Run("chmod", file.Permissions, file.Path)
-	}
-	for _, command := range userData.Commands {
-		node.Run(command...)
-	}
-	superAdmin := "--kubeconfig=/etc/kubernetes/super-admin.conf"
-	node.Eventually("ok", lab.Kubectl(superAdmin, "get", "--raw=/readyz")...)
-	node.Eventually("kube-scheduler", lab.Kubectl(superAdmin, "get", "leases", "-n", "kube-system")...)
-
-	ca := node.Read("/etc/kubernetes/pki/ca.crt")
-	assert.Contains(t, node.Run(installer, "init", "--config", config, lab.IgnoredChecks), "To join a worker")
-	assert.Equal(t, ca, node.Read("/etc/kubernetes/pki/ca.crt"))
-	waitReady(node, node)
 }

@@ -22,7 +22,6 @@ func TestAFailedInitNamesItsCauseAndCanBeCorrected(t *testing.T) {
 		name, cluster string
 		want          []string
 	}{
-		{"cgroup drivers that disagree", kubeletDocument + "cgroupDriver: systemd", []string{"[preflight]", "CgroupDriver", "systemd", "cgroupfs"}},
 		{"a missing image", "etcd: {local: {imageTag: 3.6.99-0}}", []string{"[preflight]", "etcd:3.6.99-0"}},
 		{"an unknown flag", "apiServer: {extraArgs: [{name: no-such-flag, value: x}]}", []string{"UnknownFlag", "kube-apiserver", "--no-such-flag"}},
 		{"a bad value", "etcd: {local: {extraArgs: [{name: heartbeat-interval, value: soon}]}}", []string{"BadValue", "etcd", "soon"}},

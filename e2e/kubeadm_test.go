@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"regexp"
 	"strings"
 	"testing"
@@ -14,9 +15,22 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/kubeboot/kubeboot/e2e/lab"
+	"github.com/kubeboot/kubeboot/release"
 )
 
 func TestBothWaysWithKubeadm(t *testing.T) {
+	for _, version := range lab.Versions() {
+		t.Run(version, func(t *testing.T) { bothWaysWithKubeadm(t, version) })
+	}
+}
+
+// nextPatch returns a version to plan an upgrade to.
+func nextPatch(version string) string {
+	v := release.MustParse(version)
+	return fmt.Sprintf("v1.%d.%d", v.Minor(), v.Patch()+1)
+}
+
+func bothWaysWithKubeadm(t *testing.T, version string) {
 	installer := buildInstaller(t)
 	objects := map[string]map[string]string{}
 	for _, way := range []struct{ name, founder, joiner string }{
@@ -24,9 +38,14 @@ func TestBothWaysWithKubeadm(t *testing.T) {
 		{"we join kubeadm's", kubeadm, installer},
 	} {
 		t.Run(way.name, func(t *testing.T) {
-			nodes := lab.New(t, "").Up(1, 2, 3)
+			l := lab.New(t, version)
+			if release.MustParse(version).Minor() < 35 {
+				l.Containerd = "1"
+			}
+			nodes := l.Up(1, 2, 3)
+			lab.LogOnFailure(t, nodes...)
 			first, second, worker := nodes[0], nodes[1], nodes[2]
-			invite := initWith(t, way.founder, first, setup{Init: givenSecrets})
+			invite := initWith(t, way.founder, first, setup{Version: version, Init: givenSecrets})
 			waitReady(first, first)
 			// The controller manager's marks come in their own time.
 			first.Eventually("deployment.kubernetes.io/revision", lab.Kubectl("get", "deployment", "coredns", "-n", "kube-system", "-o", "yaml")...)
@@ -37,6 +56,9 @@ func TestBothWaysWithKubeadm(t *testing.T) {
 			t.Log(worker.Run(invite.worker(way.joiner)...))
 			waitReady(first, nodes...)
 			assert.Equal(t, []string{"node1", "node2"}, etcdMembers(t, first))
+			if !release.MustParse(version).NodeLocalCRISocket() {
+				assert.Equal(t, 3, strings.Count(first.Kubectl("get", "nodes", "-o", "yaml"), "kubeadm.alpha.kubernetes.io/cri-socket"))
+			}
 
 			ours, theirs := first, second
 			if way.founder == kubeadm {
@@ -47,7 +69,7 @@ func TestBothWaysWithKubeadm(t *testing.T) {
 			expiration := ours.Run(kubeadm, "certs", "check-expiration")
 			assert.Regexp(t, `apiserver-etcd-client .* 364d +etcd-ca +no`, expiration)
 			assert.NotContains(t, strings.ReplaceAll(expiration, "!MISSING! super-admin.conf", ""), "MISSING")
-			ours.Eventually("kube-apiserver            node2", kubeadm, "upgrade", "plan", "v1.34.4", "--ignore-preflight-errors=CreateJob,SystemVerification")
+			ours.Eventually("kube-apiserver            node2", kubeadm, "upgrade", "plan", nextPatch(version), "--ignore-preflight-errors=CreateJob,SystemVerification")
 
 			if way.founder == kubeadm {
 				assertChangesNothing(t, first, func() {
@@ -85,7 +107,6 @@ func TestBothWaysWithKubeadm(t *testing.T) {
 // listedDifferences are what docs/kubeadm.md lists, and what differs between
 // any two clusters, each with what stands for it on both sides.
 var listedDifferences = [][2]string{
-	{`cgroupDriver: \w+`, "cgroupDriver: DRIVER"},
 	{`(component-config.hash: )sha256:\w+`, "${1}DIGEST"},
 	{`(certificate-authority-data: )\S+`, "${1}CA"},
 	{`(jws-kubeconfig-abcdef: \S+\.\.)\S+`, "${1}SIGNATURE"},

@@ -44,14 +44,10 @@ func startLiveCluster(t *testing.T, version string) *liveCluster {
 	c.nodes = c.lab.Up(1, 2, 3, 4)
 	c.controlPlanes, c.worker = c.nodes[:3:3], c.nodes[3]
 	first := c.nodes[0]
-	t.Cleanup(func() {
-		if t.Failed() {
-			c.logState(t)
-		}
-	})
+	lab.LogOnFailure(t, c.nodes...)
 	c.invite = initWith(t, kubeadm, first, setup{Version: c.lab.Version})
 	for _, node := range c.nodes {
-		c.startBalancer(node)
+		node.Run(c.installer, "balance", "install")
 	}
 
 	var group errgroup.Group
@@ -82,23 +78,6 @@ func startLiveCluster(t *testing.T, version string) *liveCluster {
 	first.Kubectl("wait", "--for=condition=Ready", "--timeout=120s", "-n", "kube-system", "pods", "-l", "tier=control-plane")
 	t.Logf("the cluster was up in %s", time.Since(start).Round(time.Second))
 	return c
-}
-
-// startBalancer does what a service would: the lab has no systemd.
-func (c *liveCluster) startBalancer(node *lab.Node) {
-	node.Shell("setsid -f " + c.installer + " balance </dev/null >>/var/log/balancer.log 2>&1")
-}
-
-// logState logs what may explain a failure.
-func (c *liveCluster) logState(t *testing.T) {
-	t.Helper()
-	out, _ := c.nodes[0].Try(lab.Kubectl("get", "nodes,pods", "-A", "-o", "wide", "--request-timeout=5s")...)
-	t.Log(out)
-	for _, node := range c.nodes {
-		out, _ := node.Try("bash", "-c", `ls -A /etc/kubernetes/manifests /var/lib/kubelet/kubeboot*
-			{ tail -n 20 /var/log/{balancer,kubelet}.log; tail -n 5 /var/log/pods/*/*/*.log; } | cut -c 1-320`)
-		t.Logf("%s:\n%s", node.Name, out)
-	}
 }
 
 // liveClient is the Deployment, in the default namespace, of the pod that uses its service account.

@@ -67,8 +67,7 @@ func TestOperatorHostsATenantThatKubeadmJoins(t *testing.T) {
 				out, _ := host.Try(hosting(args...)...)
 				t.Logf("kubectl %s:\n%s", args, out)
 			}
-			out, _ := worker.Try("bash", "-c", "tail -n 20 /var/log/kubelet.log; "+strings.Join(lab.Kubectl("get", "nodes,pods", "-A"), " "))
-			t.Log(out)
+			t.Log(worker.Logs())
 		}
 	})
 

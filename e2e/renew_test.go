@@ -136,8 +136,7 @@ func TestRenew(t *testing.T) {
 	scenario := func(name string, run func(t *testing.T, cp, worker *lab.Node)) {
 		if !t.Run(name, func(t *testing.T) { run(t, nodes[0].For(t), nodes[1].For(t)) }) {
 			for _, node := range nodes {
-				out, _ := node.Try("bash", "-c", "pgrep -l '^(kube|etcd)'; tail -n 8 /var/log/kubelet.log; tail -n 6 /var/log/pods/kube-system_{etcd,kube-[acs]}*/*/*.log")
-				t.Logf("%s:\n%s", node.Name, out)
+				t.Log(node.Logs())
 			}
 			t.FailNow()
 		}

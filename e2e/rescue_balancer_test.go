@@ -21,6 +21,8 @@ const (
 	balancerCurl   = "curl -gsS --cacert /etc/kubernetes/pki/ca.crt "
 )
 
+var balancerLog = []string{"journalctl", "--boot", "--unit=kubeboot-balancer"}
+
 // balancerAddOn is given only localhost:7445, as network add-ons are. It borrows the node's curl.
 func balancerAddOn(node *lab.Node) string {
 	script := `while :; do /busybox chroot /host /usr/bin/` + balancerCurl + `-f -m 5 ` +
@@ -30,30 +32,19 @@ func balancerAddOn(node *lab.Node) string {
   volumes: [{name: host, hostPath: {path: /}}],
   containers: [{name: main, image: %q, command: [/busybox, sh, -c, %q], volumeMounts: [{name: host, mountPath: /host}],
     env: [{name: KUBERNETES_SERVICE_HOST, value: localhost}, {name: KUBERNETES_SERVICE_PORT, value: "7445"}]}]}}
-`, node.Name, pauseImage(), script)
+`, node.Name, lab.ShellImage, script)
 }
 
-// The lab has no systemd, so the test starts each balancer where a service would.
 func TestBalancer(t *testing.T) {
 	installer := buildInstaller(t)
 	nodes := lab.New(t, "").Up(1, 2, 3, 4)
 	first, second, third, worker := nodes[0], nodes[1], nodes[2], nodes[3]
 	balance := func(node *lab.Node) {
-		node.Shell("setsid -f " + installer + " balance </dev/null >>/var/log/balancer.log 2>&1")
+		node.Run(installer, "balance", "install")
 		node.Eventually("[::1]:7445", "ss", "-ltn")
 	}
 	enable := func(more ...string) []string { return append([]string{installer, "balance", "enable"}, more...) }
-	t.Cleanup(func() {
-		for _, node := range nodes {
-			script := "tail -n 25 /var/log/balancer.log"
-			if t.Failed() {
-				script += "; tail -n 12 /var/log/kubelet.log /var/log/pods/*{kube-proxy,add-on}*/*/*.log | cut -c 1-300"
-			}
-			if out, err := node.Try("bash", "-c", script); err == nil {
-				t.Logf("%s:\n%s", node.Name, out)
-			}
-		}
-	})
+	lab.LogOnFailure(t, nodes...)
 	stage := func(name string, run func(t *testing.T)) {
 		if !t.Run(name, run) && name == "join" {
 			t.FailNow()
@@ -107,7 +98,7 @@ func TestBalancer(t *testing.T) {
 			}
 		})
 		// The run is killed as it goes to restart the kubelet.
-		first.Write("/run/killer/systemctl", "#!/bin/sh\nkill -9 $PPID\n")
+		first.Write("/run/killer/systemctl", "#!/bin/sh\n[ $1 = restart ] && exec kill -9 $PPID\nexec /usr/bin/systemctl \"$@\"\n")
 		first.Run("chmod", "+x", "/run/killer/systemctl")
 		fails(t, first, "bash", "-c", "PATH=/run/killer:$PATH "+strings.Join(enable("--skip-phases=certs,check"), " "))
 		assert.Contains(t, first.Read("/etc/kubernetes/kubelet.conf"), "127.0.0.1:7445")
@@ -151,16 +142,15 @@ func TestBalancer(t *testing.T) {
 	stage("a reboot with no API server up", func(t *testing.T) {
 		worker := worker.For(t)
 		assert.Contains(t, worker.Read(balancerMemory), third.IPv4)
+		worker.Run("systemctl", "stop", "kubeboot-balancer")
+		assert.Contains(t, patient{worker, t, []string{installer, "doctor"}}.expect("LoopbackNotListening: 127.0.0.1:7445"), "kubelet.conf")
 		worker.PowerOff()
 		worker.Cut()
 		worker.PowerOn()
-		assert.Contains(t, patient{worker, t, []string{installer, "doctor"}}.expect("LoopbackNotListening: 127.0.0.1:7445"), "kubelet.conf")
-		worker.Shell(": >/var/log/balancer.log")
-		balance(worker)
-		worker.Eventually(third.IPv4+":6443 is down", "cat", "/var/log/balancer.log")
+		worker.Eventually(third.IPv4+":6443 is down", balancerLog...)
 		worker.Mend()
 		// The endpoint, which is the first control plane, is still cut off.
-		renewal := []string{"kubectl", "--kubeconfig=/etc/kubernetes/kubelet.conf", "--cache-dir=/run/lab/kubectl",
+		renewal := []string{"kubectl", "--kubeconfig=/etc/kubernetes/kubelet.conf", "--cache-dir=/run/kubectl",
 			"get", "lease", "-n", "kube-node-lease", worker.Name, "-o", "jsonpath={.spec.renewTime}"}
 		before := worker.Eventually("Z", renewal...)
 		assert.Eventually(t, func() bool {
@@ -170,9 +160,9 @@ func TestBalancer(t *testing.T) {
 	})
 
 	first.Mend()
-	worker.Eventually(firstEndpoint+" is ready", "cat", "/var/log/balancer.log")
+	worker.Eventually(firstEndpoint+" is ready", balancerLog...)
 	stage("a dead node", func(t *testing.T) {
-		t.Log(second.For(t).Read("/var/log/balancer.log"))
+		t.Log(second.For(t).Run(balancerLog...))
 		balancerAssertFailover(t, worker.For(t), second, third, func() { second.For(t).PowerOff() })
 	})
 	writes.stopAndVerify(third)

@@ -35,14 +35,7 @@ func endpointChange(t *testing.T, version string) {
 	installer := buildInstaller(t)
 	nodes := lab.New(t, version).Up(1, 2, 3, 4)
 	first, second, third, worker, controlPlanes := nodes[0], nodes[1], nodes[2], nodes[3], nodes[:3]
-	t.Cleanup(func() {
-		for _, node := range nodes {
-			if t.Failed() {
-				out, _ := node.Try("sh", "-c", "tail -n 12 /var/log/kubelet.log /var/log/pods/*kube-proxy*/*/*.log | cut -c -300")
-				t.Log(node.Name, out)
-			}
-		}
-	})
+	lab.LogOnFailure(t, nodes...)
 	address := func(node *lab.Node, verb, address string) {
 		node.Run("ip", "address", verb, address+"/32", "dev", "eth0")
 	}
@@ -125,7 +118,7 @@ func endpointChange(t *testing.T, version string) {
 
 	t.Run("a run that is killed still restarts the kubelet", func(t *testing.T) {
 		worker, dir := worker.For(t), t.TempDir()
-		script := "#!/bin/sh\n[ $1 = restart ] && exec kill -9 $PPID\nexec /run/lab/bin/systemctl \"$@\"\n"
+		script := "#!/bin/sh\n[ $1 = restart ] && exec kill -9 $PPID\nexec /usr/bin/systemctl \"$@\"\n"
 		require.NoError(t, os.WriteFile(filepath.Join(dir, "systemctl"), []byte(script), 0o755))
 		kubelet := nodeProcesses(worker)
 		t.Log(fails(t, worker, "sh", "-c", `PATH=$0:$PATH "$@"`, dir, installer, "endpoint", "set", endpointNew))

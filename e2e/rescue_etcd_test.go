@@ -39,14 +39,7 @@ func TestRescueEtcd(t *testing.T) {
 		{"a dead member and a leader are removed", etcdRescue.removals},
 	} {
 		t.Run(accident.name, func(t *testing.T) {
-			defer func() {
-				if t.Failed() {
-					for _, node := range nodes {
-						out, _ := node.Try("bash", "-c", "tail -n 12 /var/log/kubelet.log /var/log/pods/*_{etcd,kube-apiserver}-*/*/*.log | cut -c -400")
-						t.Logf("%s:\n%s", node.Name, out)
-					}
-				}
-			}()
+			lab.LogOnFailure(t, nodes...)
 			accident.run(etcdRescue{t, installer, invite, nodes[0].For(t), nodes[1].For(t), nodes[2].For(t)})
 		})
 	}
@@ -208,12 +201,14 @@ func (r etcdRescue) fromSurvivingData() {
 	assert.Equal(t, state, r.etcdState())
 
 	restore := []string{r.installer, "etcd", "restore", "--from-surviving-data"}
+	r.killWhen(r.first, "[[ -e /etc/kubernetes/manifests/etcd-tool-check.yaml ]]", restore...)
 	r.killWhen(r.first, "[[ -e /etc/kubernetes/manifests/etcd-restore.yaml ]]", restore...)
 	assert.Contains(t, r.doctor(r.first), "EtcdHalfRestored")
 	r.killWhen(r.first, `grep -q "the new data is ready" $out`, restore...)
 	t.Log(r.first.Run(restore...))
 	r.assertRestored(cluster, revision)
 	assert.Contains(t, r.markers(), "after")
+	assert.NoFileExists(t, r.first.Disk("/etc/kubernetes/manifests/etcd-tool-check.yaml"))
 	assert.Len(t, strings.Fields(r.first.Shell("ls /var/lib/etcd/member.before-*/snap/db")), 1)
 }
 
@@ -223,7 +218,8 @@ func (r etcdRescue) fromSnapshot() {
 	// A second voter that never starts leaves one of two.
 	r.first.Run(etcdCall("cluster/member/add", `{"peerURLs": ["https://198.18.0.4:2380"]}`)...)
 	r.first.Eventually("There is no quorum", r.installer, "etcd", "members")
-	r.etcd("restore", etcdBackup)
+	r.first.Run("systemctl", "stop", "kubelet")
+	assert.Contains(t, r.etcd("restore", etcdBackup), "etcdutl from")
 	r.assertRestored(cluster, revision)
 	assert.NotContains(t, r.markers(), "after")
 	assert.Len(t, strings.Fields(r.first.Shell("ls /var/lib/etcd/member.before-*/snap/db")), 2)

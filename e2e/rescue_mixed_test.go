@@ -32,14 +32,7 @@ func TestMixedControlPlanesAndServingCertificates(t *testing.T) {
 	installer := buildInstaller(t)
 	nodes := lab.New(t, "").Up(1, 2)
 	first, second := nodes[0], nodes[1]
-	defer func() {
-		for _, node := range nodes {
-			if t.Failed() {
-				out, _ := node.Try("bash", "-c", "tail -n 25 /var/log/kubelet.log /var/log/pods/*kube-apiserver*/*/*.log | cut -c -300")
-				t.Log(node.Name, out)
-			}
-		}
-	}()
+	lab.LogOnFailure(t, nodes...)
 	first.Write(configFile, setup{Cluster: `apiServer: {extraArgs: [{name: kubelet-certificate-authority, value: /etc/kubernetes/pki/ca.crt}]}
 ---
 apiVersion: kubelet.config.k8s.io/v1beta1
@@ -164,7 +157,7 @@ func mixedServing(t *testing.T, first, second mixedNode) {
 	} {
 		ask(name, "node2", host)
 	}
-	second.Run("kubectl", "--kubeconfig=/etc/kubernetes/kubelet.conf", "--cache-dir=/run/lab/kubectl", "create", "--validate=false", "-f", "/run/csr")
+	second.Run("kubectl", "--kubeconfig=/etc/kubernetes/kubelet.conf", "--cache-dir=/run/kubectl", "create", "--validate=false", "-f", "/run/csr")
 	// The API server itself keeps one node from asking as another, but not an administrator.
 	ask("other", "node1", "node1")
 	second.Kubectl("create", "--validate=false", "-f", "/run/csr/other.yaml")

@@ -19,14 +19,14 @@ func TestInitResetInit(t *testing.T) {
 	before := initWith(t, installer, node, setup{})
 	node.Shell(`echo kept >/var/lib/etcd/backup
 		mkdir -p /var/lib/kubelet/plugins/csi; mount --bind /var/lib/volume /var/lib/kubelet/plugins/csi
-		cd /var/lib/kubelet/plugins/csi; setsid -f bash -c 'echo $$ >/run/lab/user.pid; exec sleep inf' </dev/null >/dev/null 2>&1`)
+		cd /var/lib/kubelet/plugins/csi; setsid -f bash -c 'echo $$ >/run/user.pid; exec sleep inf' </dev/null >/dev/null 2>&1`)
 
 	assert.Contains(t, fails(t, node, installer, "reset"), "nothing was reset")
 	assert.Contains(t, fails(t, node, installer, "reset", "--force"), "/var/lib/data/plugins/csi")
 	assert.Equal(t, "kept\n", node.Read("/var/lib/volume/file"))
 	assert.Contains(t, fails(t, node, initCommand(installer)...), "run reset again")
 
-	node.Shell(`pid=$(cat /run/lab/user.pid); kill $pid; while [[ -e /proc/$pid/cwd ]]; do sleep 0.05; done`)
+	node.Shell(`pid=$(cat /run/user.pid); kill $pid; while [[ -e /proc/$pid/cwd ]]; do sleep 0.05; done`)
 	node.Run(installer, "reset", "--force")
 	assert.Equal(t, "kept\n", node.Read("/var/lib/volume/file"))
 	assert.Equal(t, "backup\n", node.Shell("mountpoint -q /var/lib/data; mountpoint -q /var/lib/etcd; ls /var/lib/etcd; rm /var/lib/etcd/backup"))

@@ -174,7 +174,6 @@ func TestRotateALiveCluster(t *testing.T) {
 		assert.Regexp(t, "Not complete: waiting for .*"+last.Name, out)
 		assert.Equal(t, processes, nodeProcesses(first), "etcd would have lost its quorum")
 		last.PowerOn()
-		c.startBalancer(last)
 		last.Eventually("ok", lab.Kubectl("--server=https://"+last.IPv4+":6443", "get", "--raw", "/readyz")...)
 		waitReady(first, last)
 
@@ -194,7 +193,7 @@ func TestRotateALiveCluster(t *testing.T) {
 	})
 	t.Run("kubeadm", func(t *testing.T) {
 		first, joiner := c.nodes[0].For(t), c.lab.Up(5)[0].For(t)
-		c.startBalancer(joiner)
+		joiner.Run(c.installer, "balance", "install")
 		first.Run(kubeadm, "certs", "renew", "all")
 		assert.NotContains(t, first.Run(kubeadm, "certs", "check-expiration"), "MISSING")
 		upload := strings.Fields(first.Run(kubeadm, "init", "phase", "upload-certs", "--upload-certs", "--config", configFile))
@@ -206,11 +205,7 @@ func TestRotateALiveCluster(t *testing.T) {
 func TestRotateASmallCluster(t *testing.T) {
 	installer, l := buildInstaller(t), lab.New(t, "")
 	nodes := l.Up(1, 2)
-	t.Cleanup(func() {
-		if t.Failed() {
-			(&liveCluster{nodes: nodes}).logState(t)
-		}
-	})
+	lab.LogOnFailure(t, nodes...)
 	first, worker := nodes[0], nodes[1]
 	invite := initWith(t, installer, first, setup{Cluster: `apiServer: {extraArgs: [{name: kubelet-certificate-authority, value: /etc/kubernetes/pki/ca.crt}]}
 ---

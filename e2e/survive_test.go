@@ -104,7 +104,7 @@ func TestASlowStartIsLeftAlone(t *testing.T) {
 	node.Write("/var/lib/patches/etcd.yaml", fmt.Sprintf(`spec:
   initContainers: [{name: late, image: %q, volumeMounts: [{name: logs, mountPath: /logs}],
     command: [/busybox, sh, -c, "until [ -e /logs/*apiserver*/*/1.log ]; do /busybox sleep 1; done"]}]
-  volumes: [{name: logs, hostPath: {path: /var/log/pods}}]`, pauseImage()))
+  volumes: [{name: logs, hostPath: {path: /var/log/pods}}]`, lab.ShellImage))
 
 	node.Write(configFile, setup{Init: "patches: {directory: /var/lib/patches}"}.String())
 	out := node.Run(initCommand(installer)...)

@@ -20,7 +20,7 @@ import (
 
 func TestKubeadmUpgradesOurs(t *testing.T) {
 	installer := buildInstaller(t)
-	const from, to = "1.33.4", "1.34.3"
+	const from, to = "1.36.3", "1.37.2"
 	nodes := lab.New(t, from).Up(1, 2)
 	first, worker := nodes[0], nodes[1]
 	invite := initWith(t, installer, first, setup{Version: from})
@@ -73,11 +73,7 @@ const (
 func upgradeNodes(t *testing.T, version string, numbers ...int) []*lab.Node {
 	t.Helper()
 	nodes := lab.New(t, version).Up(numbers...)
-	t.Cleanup(func() {
-		if t.Failed() {
-			(&liveCluster{nodes: nodes}).logState(t)
-		}
-	})
+	lab.LogOnFailure(t, nodes...)
 	return nodes
 }
 
@@ -100,10 +96,11 @@ func upgradeEdit(t *testing.T, installer string, admin *lab.Node, old, next stri
 	admin.Write(upgradeConfig, strings.Replace(stored, old, next, 1))
 }
 
+// Three control planes and a worker that kubeadm made go from the oldest release to the newest.
 func TestUpgradesFromKubeadmsCluster(t *testing.T) {
 	installer, versions := buildInstaller(t), lab.Versions()
-	run, nodes := upgradeWith(installer), upgradeNodes(t, versions[0], 1, 2)
-	first, worker := nodes[0], nodes[1]
+	run, nodes := upgradeWith(installer), upgradeNodes(t, versions[0], 1, 2, 3, 4)
+	first, worker := nodes[0], nodes[3]
 
 	// The patches are given to kubeadm once, and never again.
 	first.Write("/var/lib/patches/kube-scheduler+json.yaml", `[{op: add, path: /spec/containers/0/command/-, value: --v=1}]`)
@@ -113,6 +110,9 @@ func TestUpgradesFromKubeadmsCluster(t *testing.T) {
 	const dropped = "  - name: cloud-provider\n    value: external\n"
 	invite := initWith(t, kubeadm, first, setup{Version: versions[0], Init: "patches: {directory: /var/lib/patches}", Cluster: `featureGates: {EtcdLearnerMode: true}
 apiServer: {extraArgs: [{name: event-ttl, value: 2h}, {name: cloud-provider, value: external}]}`})
+	for _, node := range nodes[1:3] {
+		node.Run(invite.controlPlane(kubeadm)...)
+	}
 	worker.Run(invite.worker(kubeadm)...)
 	waitReady(first, nodes...)
 	first.Kubectl("create", "configmap", "kept", "--from-literal=a=b")
@@ -124,9 +124,11 @@ apiServer: {extraArgs: [{name: event-ttl, value: 2h}, {name: cloud-provider, val
 	})
 	for _, to := range versions[1:] {
 		require.True(t, t.Run("to "+to, func(t *testing.T) {
-			first, worker := first.For(t), worker.For(t)
-			first.Install(to)
-			worker.Install(to)
+			nodes := []*lab.Node{first.For(t), nodes[1].For(t), nodes[2].For(t), worker.For(t)}
+			first := nodes[0]
+			for _, node := range nodes {
+				node.Install(to)
+			}
 			apply := []string{"apply", "v" + to, "-y"}
 			switch release.MustParse(to).Minor() {
 			case 33:
@@ -144,14 +146,18 @@ apiServer: {extraArgs: [{name: event-ttl, value: 2h}, {name: cloud-provider, val
 				})
 			}
 			run(t, first, apply...)
-			run(t, worker, "node")
+			for _, node := range nodes[1:] {
+				run(t, node, "node")
+			}
 			assertChangesNothing(t, first, func() { first.Run(installer, "upgrade", "apply", "v"+to, "-y") })
-			upgradeKubelets(first, to, worker, first)
+			upgradeKubelets(first, to, nodes...)
 
 			images := release.Images{Version: release.MustParse(to)}
-			assert.Contains(t, first.Kubectl("get", "--raw", "/version"), to)
+			for _, node := range nodes[:3] {
+				assert.Contains(t, first.Kubectl("get", "--raw", "/version", "--server=https://"+node.IPv4+":6443"), to)
+				assert.Contains(t, node.Read(upgradeManifests+"etcd.yaml"), images.Etcd())
+			}
 			assert.Equal(t, images.CoreDNS()+" "+images.KubeProxy(), upgradeImages(first))
-			assert.Contains(t, first.Read(upgradeManifests+"etcd.yaml"), images.Etcd())
 			assert.Contains(t, first.Read(upgradeManifests+"etcd.yaml"), "memory: 123Mi")
 			assert.Contains(t, first.Read(upgradeManifests+"kube-apiserver.yaml"), "--event-ttl=2h")
 			assert.Equal(t, 1, strings.Count(first.Read(upgradeManifests+"kube-scheduler.yaml"), "--v=1"))
@@ -164,9 +170,11 @@ apiServer: {extraArgs: [{name: event-ttl, value: 2h}, {name: cloud-provider, val
 	assert.NotContains(t, worker.Read("/var/lib/kubelet/kubeadm-flags.env"), "container-runtime-endpoint")
 	assert.Equal(t, "600 600 600", strings.Join(strings.Fields(first.Shell("stat -c %a "+upgrade.BackupDir+"/*/etcd.db")), " "))
 
+	assert.Equal(t, []string{"node1", "node2", "node3"}, etcdMembers(t, first))
+
 	t.Run("the cluster is still kubeadm's", func(t *testing.T) {
 		first := first.For(t)
-		first.Eventually("kube-apiserver", kubeadm, "upgrade", "plan", "v1.34.4", "--ignore-preflight-errors=CreateJob,SystemVerification")
+		first.Eventually("kube-apiserver", kubeadm, "upgrade", "plan", nextPatch(lab.DefaultVersion), "--ignore-preflight-errors=CreateJob,SystemVerification")
 		assertServiceWorks(t, first, first, worker.For(t), 1)
 		assert.Contains(t, first.Kubectl("get", "configmap", "kept", "-o", "yaml"), "a: b")
 	})
@@ -208,7 +216,7 @@ func TestAChangedConfigurationRestartsOnlyWhatChanged(t *testing.T) {
 
 func TestAnUpgradeWithABrokenFlagRollsBack(t *testing.T) {
 	installer := buildInstaller(t)
-	const from, to, manifest = "1.33.4", "1.34.3", "/etc/kubernetes/manifests/kube-apiserver.yaml"
+	const from, to, manifest = "1.36.3", "1.37.2", "/etc/kubernetes/manifests/kube-apiserver.yaml"
 	node := upgradeNodes(t, from, 1)[0]
 	initWith(t, installer, node, setup{Version: from})
 	node.Install(to)
@@ -222,7 +230,7 @@ func TestAnUpgradeWithABrokenFlagRollsBack(t *testing.T) {
 	t.Log(out)
 	assert.Regexp(t, `(?s)kube-apiserver did not come up.*no-such-flag.*It runs again as it did before`, out)
 	assert.Equal(t, working, node.Read(manifest))
-	assert.Contains(t, node.Read("/etc/kubernetes/manifests/etcd.yaml"), "etcd:3.6", "its cluster version has moved")
+	assert.Contains(t, node.Read("/etc/kubernetes/manifests/etcd.yaml"), "etcd:3.7", "its cluster version has moved")
 	assert.Contains(t, node.Kubectl("get", "--raw", "/version"), from)
 	assert.Contains(t, node.Kubectl("get", "configmap", "kept", "-o", "yaml"), "a: b")
 	assert.NotRegexp(t, to+"|no-such-flag", node.Run(installer, "config", "view"))
@@ -238,7 +246,7 @@ func TestAnUpgradeWithABrokenFlagRollsBack(t *testing.T) {
 }
 
 func TestALiveClusterIsUpgradedThoughEveryStageIsKilled(t *testing.T) {
-	const from, to = "1.33.4", "1.34.3"
+	const from, to = "1.36.3", "1.37.2"
 	c := startLiveCluster(t, from)
 	first := c.nodes[0]
 	for _, node := range c.nodes {

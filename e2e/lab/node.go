@@ -35,7 +35,18 @@ func (n *Node) For(t testing.TB) *Node {
 
 // Command prepares a command that runs inside the node.
 func (n *Node) Command(ctx context.Context, args ...string) *exec.Cmd {
+	if args[0] == "kubeadm" {
+		n.InstallKubeadm()
+	}
 	return n.lab.command(ctx, append([]string{"exec", n.number}, args...)...)
+}
+
+// SSH runs a command that must succeed through the node's sshd, as root, and returns its output.
+func (n *Node) SSH(args ...string) string {
+	n.t.Helper()
+	out, err := n.lab.command(n.t.Context(), append([]string{"ssh", n.number}, args...)...).CombinedOutput()
+	require.NoError(n.t, err, "%s", out)
+	return string(out)
 }
 
 // Try runs a command in the node and returns its output and errors, interleaved.
@@ -78,7 +89,7 @@ func (n *Node) Kubectl(args ...string) string {
 
 // Kubectl returns the command line that [Node.Kubectl] runs.
 func Kubectl(args ...string) []string {
-	return append([]string{"kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "--cache-dir=/run/lab/kubectl"}, args...)
+	return append([]string{"kubectl", "--kubeconfig=/etc/kubernetes/admin.conf", "--cache-dir=/run/kubectl"}, args...)
 }
 
 // Eventually repeats a command until it succeeds and prints want, and returns its output.
@@ -93,6 +104,24 @@ func (n *Node) Eventually(want string, args ...string) (out string) {
 	return out
 }
 
+// Logs returns the last lines from the node's services and containers, to explain a failure.
+func (n *Node) Logs() string {
+	out, _ := n.Try("bash", "-c", `{ ls -A /etc/kubernetes/manifests /var/lib/kubelet/kubeboot*; pgrep -l '^(kube|etcd)'
+		journalctl --quiet --lines=30 --unit=kubelet --unit='kubeboot-*'; tail -n 6 /var/log/pods/*/*/*.log; } 2>&1 | cut -c -400`)
+	return n.Name + ":\n" + out
+}
+
+// LogOnFailure has a test that fails log the nodes' last lines.
+func LogOnFailure(t testing.TB, nodes ...*Node) {
+	t.Cleanup(func() {
+		for _, node := range nodes {
+			if t.Failed() {
+				t.Log(node.Logs())
+			}
+		}
+	})
+}
+
 // Read returns a file on the node.
 func (n *Node) Read(file string) string {
 	n.t.Helper()
@@ -105,12 +134,13 @@ func (n *Node) Write(file, content string) {
 	n.runWithInput(content, "install", "-D", "-m", "0600", "/dev/stdin", file)
 }
 
-// Disk returns where the host sees a path below the node's /etc, /var/lib or
-// /var/log. Only read through it. Of /etc it holds what the node has changed.
+// Disk returns where the host sees a file that the node has written. Only read through it.
 func (n *Node) Disk(file string) string {
-	mounts := strings.NewReplacer("/var/lib", "/var-lib", "/var/log", "/var-log")
-	return filepath.Join(home(), "nodes", n.number, mounts.Replace(file))
+	return filepath.Join(home(), "nodes", n.number, "disk", file)
 }
+
+// InstallKubeadm gives the node kubeadm's package, with its drop-in, and enables the kubelet.
+func (n *Node) InstallKubeadm() { n.t.Helper(); n.verb("install-kubeadm") }
 
 // Install gives the node the images and the programs of another release, as a
 // package upgrade would. The kubelet that is running stays until it is restarted.
@@ -121,12 +151,11 @@ func (n *Node) Install(version string) {
 	require.NoError(n.t, other.run("install", n.number))
 }
 
-// Programs returns the folder of the programs that nodes of a release run. It does not take the lab.
-func Programs(t testing.TB, version string) string {
-	t.Helper()
-	(&Lab{t: t, Version: version}).must("setup")
-	return filepath.Join(home(), version, "bin")
-}
+// Program returns where nodes see a program of the lab's release that they do not have installed, such as etcd.
+func (l *Lab) Program(name string) string { return filepath.Join(home(), l.Version, "bin", name) }
+
+// Reboot shuts the node down in order, and boots it again.
+func (n *Node) Reboot() { n.t.Helper(); n.verb("reboot") }
 
 // PowerOff kills every process at once and keeps the disk.
 func (n *Node) PowerOff() { n.t.Helper(); n.verb("poweroff") }

@@ -127,7 +127,7 @@ func (w *world) node(b *testing.B) *memoryNode {
 		config := must(kubeconfig.ForClient(firstEndpoint, w.CA, user, kubeconfig.Options{KeyType: pki.ECDSAP256}))
 		require.NoError(b, n.Write(ctx, path.Join(kubeconfig.DefaultDir, file), must(config.Marshal()), store.Private))
 	}
-	require.NoError(b, n.Write(ctx, "/proc/7/cmdline", []byte("kubelet\x00"), store.Public))
+	require.NoError(b, n.Write(ctx, "/proc/7/cmdline", []byte("kubelet\x00--kubeconfig="+kubelet.KubeconfigPath+"\x00--config="+kubelet.ConfigPath+"\x00"), store.Public))
 	settings := "{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, healthzPort: 0, cgroupDriver: systemd}"
 	require.NoError(b, n.Write(ctx, kubelet.ConfigPath, []byte(settings), store.Public))
 	must(staticpod.Ensure(ctx, store.Sub(n, staticpod.DefaultManifestsDir), w.Pods...))

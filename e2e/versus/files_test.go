@@ -26,6 +26,7 @@ func (p program) renderScript(config, dir string) string {
 // BenchmarkFiles runs ten times a round, for the time that an RSA key takes is a matter of luck.
 func BenchmarkFiles(b *testing.B) {
 	node := lab.New(b, "").Up(1)[0]
+	node.InstallKubeadm()
 	keyTypes := []string{"RSA-2048", "ECDSA-P256"}
 	configs := map[string]string{}
 	for _, keyType := range keyTypes {

@@ -66,6 +66,11 @@ func onFreshNodes(b *testing.B, version string, count int, do func(*trial)) {
 		ctx, cancel := context.WithTimeout(b.Context(), 10*time.Minute)
 		defer cancel()
 		t := &trial{B: b, program: p, ctx: ctx, nodes: l.Up([]int{1, 2, 3, 4}[:count]...)}
+		if p.name == kubeadmName {
+			for _, node := range t.nodes {
+				node.InstallKubeadm()
+			}
+		}
 		syscall.Sync() // or etcd's first writes wait behind the unpacked images
 		func() {
 			defer t.keepLogs()

@@ -12,7 +12,7 @@ import (
 
 // BenchmarkUpgrade upgrades a control plane that kubeadm made, once its add-ons run.
 func BenchmarkUpgrade(b *testing.B) {
-	const from, to = "1.33.4", lab.DefaultVersion
+	const from, to = "1.36.3", lab.DefaultVersion
 	config := configFile(b, from, "")
 	onFreshNodes(b, from, 1, func(t *trial) {
 		node := t.nodes[0]
@@ -22,7 +22,7 @@ func BenchmarkUpgrade(b *testing.B) {
 			node.Eventually("condition met", lab.Kubectl("wait", "-n", "kube-system", "--for=condition=Ready", "pod/"+pod+"-"+node.Name)...)
 		}
 		node.Install(to)
-		t.record("upgrade of one control plane, 1.33 to 1.34", t.run(node, "upgrade", "apply", "v"+to, "-y", lab.IgnoredChecks).took)
+		t.record("upgrade of one control plane, 1.36 to 1.37", t.run(node, "upgrade", "apply", "v"+to, "-y", lab.IgnoredChecks).took)
 		require.Contains(t, node.Kubectl("get", "--raw", "/version"), "v"+to)
 	})
 }
