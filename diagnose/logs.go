@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kubeboot/kubeboot/cri"
+	"github.com/kubeboot/kubeboot/internal/containerlog"
 )
 
 const (
@@ -23,8 +24,6 @@ const (
 )
 
 var (
-	// criLine is "time stream P|F text", where P marks a part of a line.
-	criLine = regexp.MustCompile(`^\S+ std(?:out|err) ([PF])\S*(?: (.*))?$`)
 	// entry starts an ordinary line of klog or of a JSON log.
 	entry = regexp.MustCompile(`^(?:[IWE]\d{4} |\{")`)
 	// dying is how Go, klog, cobra, the flag package and zap announce an exit.
@@ -40,25 +39,7 @@ func (l *look) containerLog(ctx context.Context, run cri.Container) []string {
 			return splitLines(string(output))
 		}
 	}
-	return parseContainerLog(string(data))
-}
-
-// parseContainerLog reads the CRI's format and Docker's.
-func parseContainerLog(data string) []string {
-	var text strings.Builder
-	for line := range strings.Lines(data) {
-		// Docker keeps the newline in the text, so a part of a line has none.
-		var docker struct{ Log string }
-		if strings.HasPrefix(line, "{") && json.Unmarshal([]byte(line), &docker) == nil {
-			text.WriteString(docker.Log)
-		} else if match := criLine.FindStringSubmatch(strings.TrimRight(line, "\r\n")); match != nil {
-			text.WriteString(match[2])
-			if match[1] == "F" {
-				text.WriteByte('\n')
-			}
-		}
-	}
-	return splitLines(text.String())
+	return splitLines(containerlog.Text(data))
 }
 
 func splitLines(text string) []string {

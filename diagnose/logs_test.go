@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kubeboot/kubeboot/internal/containerlog"
+
 	"github.com/kubeboot/kubeboot/etcd"
 )
 
@@ -25,7 +27,7 @@ func TestContainerLogRoundTrip(t *testing.T) {
 			fmt.Fprintf(&log, "2027-01-02T10:00:00Z stderr P %s\n2027-01-02T10:00:00Z stderr F %s\n", line[:cut], line[cut:])
 			want = append(want, line)
 		}
-		require.Equal(t, want, parseContainerLog("a line cut by the tail\n"+log.String()))
+		require.Equal(t, want, splitLines(containerlog.Text([]byte("a line cut by the tail\n"+log.String()))))
 	}
 }
 
@@ -40,7 +42,7 @@ func FuzzQuotedLog(f *testing.F) {
 	f.Add("t stderr F E0102 \"command failed\" err=<\nt stderr F \tabcdef.0123456789abcdef\x1b[2J\n")
 	f.Add(`t stdout F {"level":"fatal","msg":"abcdef.0123456789abcdef"}`)
 	f.Fuzz(func(t *testing.T, log string) {
-		words, _ := lastWords(parseContainerLog(log))
+		words, _ := lastWords(splitLines(containerlog.Text([]byte(log))))
 		for _, line := range newFinding(ComponentExits, "etcd", "", words).Evidence {
 			assert.True(t, utf8.ValidString(line))
 			assert.Less(t, utf8.RuneCountInString(line), maxEvidenceLine+10)

@@ -16,6 +16,7 @@ import (
 	"github.com/kubeboot/kubeboot/cri"
 	"github.com/kubeboot/kubeboot/diagnose"
 	"github.com/kubeboot/kubeboot/etcd"
+	"github.com/kubeboot/kubeboot/internal/containerlog"
 	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
@@ -166,7 +167,7 @@ func (r *etcdRestore) runToolPod(ctx context.Context, job etcd.Restore) error {
 
 func (r *etcdRestore) whyFailed(ctx context.Context, run cri.Container) string {
 	out, _ := r.Host.Tail(ctx, run.LogPath, toolLogSize) // one that could not start has no log
-	return toolError(run.Message + "\n" + string(out))
+	return toolError(run.Message + "\n" + containerlog.Text(out))
 }
 
 // toolError returns the line in which a tool names its error, or else the end of its output.

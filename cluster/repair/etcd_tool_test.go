@@ -73,7 +73,7 @@ func (*etcdImages) tail(_ context.Context, file string, size int64) ([]byte, err
 	if file != "/etcdctl.log" {
 		return nil, os.ErrNotExist
 	}
-	log := []byte("stderr F Error: unknown flag: --data-dir\n" + strings.Repeat("stderr F Usage, at length\n", 200))
+	log := []byte("2026-01-02T10:00:00Z stderr F Error: unknown flag: --data-dir\n" + strings.Repeat("2026-01-02T10:00:00Z stderr F Usage, at length\n", 200))
 	return log[max(0, int64(len(log))-size):], nil
 }
 
