@@ -29,7 +29,7 @@ func TestSystemdCalls(t *testing.T) {
 		calls = append(calls, program+" "+strings.Join(args, " "))
 		return nil, nil
 	}}
-	for _, do := range []func(context.Context, string) error{services.Start, services.Restart, services.Stop} {
+	for _, do := range []func(context.Context, string) error{services.Start, services.Restart, services.Stop, services.Enable} {
 		require.NoError(t, do(t.Context(), kubelet.Service))
 	}
 	for _, ask := range []func(context.Context, string) (bool, error){services.Active, services.Enabled} {
@@ -42,7 +42,7 @@ func TestSystemdCalls(t *testing.T) {
 	}
 	assert.Equal(t, []string{
 		"systemctl daemon-reload", "systemctl start kubelet", "systemctl daemon-reload", "systemctl restart kubelet",
-		"systemctl stop kubelet", "systemctl is-active kubelet", "systemctl is-enabled kubelet",
+		"systemctl stop kubelet", "systemctl enable --no-reload kubelet", "systemctl is-active kubelet", "systemctl is-enabled kubelet",
 	}, calls)
 }
 

@@ -67,6 +67,14 @@ func TestPipesAndHugeFilesAreRefusedAtOnce(t *testing.T) {
 	assert.ErrorContains(t, err, "4 MiB")
 }
 
+func TestALinkToTheNullDeviceIsAnEmptyFile(t *testing.T) {
+	dir := store.Dir(t.TempDir())
+	require.NoError(t, os.Symlink(os.DevNull, dir.Locate("masked.service")))
+	data, err := dir.Read(t.Context(), "masked.service")
+	require.NoError(t, err)
+	assert.Empty(t, data)
+}
+
 func TestAWriteThatRunsOutOfRoomLeavesTheOldFile(t *testing.T) {
 	dir := store.Dir(t.TempDir())
 	write(t, dir, "ca.crt", "old")

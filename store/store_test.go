@@ -181,6 +181,14 @@ func TestPutAndDeleteSayWhatTheyDid(t *testing.T) {
 	})
 }
 
+func TestPutAllReportsWhatItWroteBeforeAnError(t *testing.T) {
+	eachStore(t, func(t *testing.T, s store.Store) {
+		changes, err := store.PutAll(t.Context(), s, store.File{Name: "a", Mode: store.Public}, store.File{Name: "../out"}, store.File{Name: "b"})
+		require.Error(t, err)
+		assert.Equal(t, "a created", changes.String())
+	})
+}
+
 // The same random calls go to a folder and to an overlay on a copy of it.
 func TestAnOverlayAnswersAsTheRealFolderWould(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
