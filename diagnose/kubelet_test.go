@@ -41,7 +41,7 @@ func TestAKubeletThatDoesNotReadTheNodesFilesIsNamed(t *testing.T) {
 		quote       string
 		open        bool
 	}{
-		{"no flags, and nothing started", func(n *node) { n.pods = nil }, "", named, "10-kubeadm.conf", true},
+		{"no flags, and nothing started", func(n *node) { n.pods = nil }, "", named, "--config=/var/lib/kubelet/config.yaml", true},
 		{"no flags on a worker", worker, "", named, "/etc/kubernetes/kubelet.conf", true},
 		{"no flags on a node that is not set up", bare, "", named + " NotSetUp", "read-only port", true},
 		{"no flags, and the runtime down", func(n *node) { n.down = cri.ErrUnavailable }, "", "RuntimeDown " + named, "", true},

@@ -12,7 +12,8 @@ import (
 )
 
 const remedyUnconfigured = "run init or join, again if it has run before: each gives the kubelet's unit its flags; " +
-	"or install kubeadm's /etc/systemd/system/kubelet.service.d/10-kubeadm.conf, and run \"systemctl daemon-reload\" and \"systemctl restart kubelet\""
+	"if a script or another init system starts the kubelet, have that pass --config=" + kubelet.ConfigPath +
+	" --kubeconfig=" + kubelet.KubeconfigPath + " --bootstrap-kubeconfig=" + kubelet.BootstrapKubeconfigPath + " and the flags in " + kubelet.FlagsPath
 
 // unconfiguredFindings names a running kubelet that does not read the node's
 // files. Other paths, or flags in the place of the configuration, are no fault.

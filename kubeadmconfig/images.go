@@ -22,8 +22,8 @@ func (c *Config) Images() (release.Images, error) {
 	}, err
 }
 
-// ImageList returns the images to pull before this node starts. A worker needs
-// only the sandbox image and kube-proxy's.
+// ImageList returns the images that this node runs. For a worker they are only
+// the sandbox image and kube-proxy's.
 func (c *Config) ImageList() ([]string, error) {
 	images, err := c.Images()
 	if err != nil {
