@@ -38,4 +38,7 @@ func TestALabNodeIsLikeAMachineAndLeavesTheHostAlone(t *testing.T) {
 	assert.Contains(t, node.Shell("cat /proc/$(pgrep -x etcd)/cgroup"), "/kubepods.slice/", "the cgroups are systemd's")
 	assert.Equal(t, "pause\n", node.Shell("cd /proc/$(pgrep -ox pause)/root; find . -xdev -type f -executable -printf '%f\\n'"))
 	assert.Equal(t, before, hostSettings())
+	for _, hierarchy := range []string{"cpu", "systemd", "unified"} {
+		assert.DirExists(t, "/sys/fs/cgroup/"+hierarchy+"/lab-1/kubepods.slice", "nodes share no cgroup")
+	}
 }

@@ -1,6 +1,6 @@
 # A node: systemd in its own namespaces and cgroups, on an overlay of Debian's root folder.
 
-controllers=(cpu cpuacct cpuset memory devices freezer blkio pids systemd)
+controllers=(cpu cpuacct cpuset memory devices freezer blkio pids systemd unified) # systemd tracks its units in the last
 
 make_node() { # N
   local dir=$LAB_HOME/nodes/$1 unit
@@ -100,7 +100,7 @@ kill_node() { # N: every process dies at once, the disk stays
     while [[ -e /proc/$pid ]]; do sleep 0.05; done
   fi
   rm -f "$LAB_HOME/nodes/$1/holder"
-  for c in "${controllers[@]}" unified; do
+  for c in "${controllers[@]}"; do
     find "/sys/fs/cgroup/$c/lab-$1" -depth -type d -delete 2>/dev/null || true
   done
 }

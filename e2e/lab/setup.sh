@@ -14,7 +14,7 @@ check() { # says all that this machine lacks
   [[ $(uname -sm) == "Linux x86_64" ]] || lacks+=("Linux on x86-64")
   ((EUID == 0)) || lacks+=("root")
   [[ -e /etc/debian_version ]] || lacks+=("Debian, from whose packages the nodes are made")
-  [[ -d /sys/fs/cgroup/cpuset ]] || lacks+=("cgroup v1 (boot with systemd.unified_cgroup_hierarchy=0)")
+  [[ -d /sys/fs/cgroup/cpuset && -d /sys/fs/cgroup/unified ]] || lacks+=("cgroup v1 (boot with systemd.unified_cgroup_hierarchy=0)")
   command -v go >/dev/null || lacks+=("go on PATH")
   ((${#lacks[@]})) || return 0
   echo "This machine cannot run the lab. It lacks:" >&2
