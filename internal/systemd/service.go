@@ -147,9 +147,15 @@ func (s *Service) Command(ctx context.Context, root store.Store) (command []stri
 
 // variable looks in the files first, since they outrank Environment.
 func (s *Service) variable(ctx context.Context, root store.Store, name string) (string, error) {
-	for _, file := range slices.Backward(s.environmentFiles) {
-		if value, set, err := ReadVariable(ctx, root, file, name); set || err != nil {
-			return value, err
+	for _, pattern := range slices.Backward(s.environmentFiles) {
+		files, err := expand(ctx, root, pattern)
+		if err != nil {
+			return "", err
+		}
+		for _, file := range slices.Backward(files) {
+			if value, set, err := ReadVariable(ctx, root, file, name); set || err != nil {
+				return value, err
+			}
 		}
 	}
 	return s.environment[name], nil

@@ -55,6 +55,14 @@ func TestACommandIsWhatSystemdWouldRun(t *testing.T) {
 			unit:   "[Service]\nEnvironmentFile=/one\nEnvironmentFile=-/two\nEnvironmentFile=-/absent\nEnvironment=A=0 B=0\nExecStart=/a $A $B",
 			"/one": "A=1\nB=1", "/two": "A=\n",
 		}, []string{"/a", "1"}},
+		"a wildcard": {map[string]string{
+			unit:           "[Service]\nEnvironmentFile=-/env.d/*.env\nEnvironmentFile=-/absent/*\nExecStart=/a $A $B",
+			"/env.d/1.env": "A=1\nB=1", "/env.d/2.env": "A=2", "/env.d/3.env.bak": "A=3",
+		}, []string{"/a", "2", "1"}},
+		"quotes and backslashes in a file": {map[string]string{
+			unit:   "[Service]\nEnvironmentFile=/env\nExecStart=/a $A $B $C",
+			"/env": "# it's a comment\r\n" + `A="--a=\"1 2\" --b"` + "\r\nB=--c \\\r\n --d\r\nD='\nC=hidden'\n",
+		}, []string{"/a", "--a=1 2", "--b", "--c", "--d"}},
 		"an empty value clears": {map[string]string{
 			unit: "[Service]\nEnvironment=A=0\nEnvironmentFile=/one\nEnvironment=\nEnvironmentFile=\nExecStart=/a $A", "/one": "A=1",
 		}, []string{"/a"}},
