@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubeboot/kubeboot/cluster"
 	"github.com/kubeboot/kubeboot/etcd"
+	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 )
@@ -121,6 +122,10 @@ func (r *etcdRestore) check(ctx context.Context) error {
 	if _, err := r.job().Args(); err != nil {
 		return err
 	}
+	// A kubelet that would be refused its start must not be stopped.
+	if _, err := kubelet.EnsureUnit(ctx, store.NewOverlay(r.Host.Files), ""); err != nil && !errors.Is(err, kubelet.ErrNoService) {
+		return err
+	}
 	// A run that was killed may have left it.
 	if _, err := store.Delete(ctx, r.Manifests(), toolCheckFile); err != nil {
 		return err
@@ -200,7 +205,7 @@ func (r *etcdRestore) refuse(ctx context.Context, why error) error {
 	if r.journal.Phase == etcdBegun {
 		return errors.Join(why, r.abandon(ctx))
 	}
-	return errors.Join(why, r.unpark(ctx, staticpod.Etcd))
+	return errors.Join(why, r.undoToolCheck(ctx))
 }
 
 // undoHalfSwap puts back the data that the last restore moved aside just before

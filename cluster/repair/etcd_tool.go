@@ -134,6 +134,18 @@ func (r *etcdRestore) withKubelet(ctx context.Context, do func() error) error {
 	return errors.Join(err, r.Host.Services.Stop(ctx, kubelet.Service))
 }
 
+// undoToolCheck puts back the manifest that withKubelet parked. If that run was
+// interrupted the kubelet still runs, and would start the etcd that was stopped.
+func (r *etcdRestore) undoToolCheck(ctx context.Context) error {
+	if parked, err := r.holds(ctx, staticpod.DefaultManifestsDir, etcd.ParkedName(staticpod.Etcd)); err != nil || !parked {
+		return err
+	}
+	if err := r.Host.Services.Stop(ctx, kubelet.Service); err != nil {
+		return err
+	}
+	return r.unpark(ctx, staticpod.Etcd)
+}
+
 func (r *etcdRestore) runToolCheck(ctx context.Context, pod *corev1.Pod) (program string, err error) {
 	runtime, err := r.Runtime()
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/kubeboot/kubeboot/cluster/repair"
 	"github.com/kubeboot/kubeboot/cri"
 	"github.com/kubeboot/kubeboot/etcd"
+	"github.com/kubeboot/kubeboot/kubelet"
 	"github.com/kubeboot/kubeboot/release"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
@@ -229,6 +230,33 @@ func TestTheCheckDoesNotStartAnEtcdThatWasStopped(t *testing.T) {
 	_, err = s.restore(fromBackup).Run(t.Context())
 	require.NoError(t, err)
 	s.assertRunsOn("new", "old")
+}
+
+func TestAnEtcdThatWasStoppedStaysSoAfterAnInterruptedCheck(t *testing.T) {
+	t.Parallel()
+	s := survivorWith(t, etcd364)
+	s.running = false
+	ctx, interrupt := context.WithCancel(t.Context())
+	s.images.onCheck = interrupt
+	_, err := s.restore(fromBackup).Run(ctx)
+	require.Error(t, err)
+	require.True(t, s.running)
+
+	_, err = s.restore(fromBackup).Run(t.Context())
+	require.ErrorIs(t, err, repair.ErrNoRestoreTool)
+	assert.False(t, s.running)
+	assert.FileExists(t, s.Locate(etcdManifest))
+}
+
+func TestAKubeletThatCouldNotBeStartedAgainIsNotStopped(t *testing.T) {
+	t.Parallel()
+	s := survivorWith(t, etcd365)
+	unit := []byte("[Service]\nExecStart=/usr/bin/kubelet --kubeconfig=/other")
+	require.NoError(t, s.Dir.Write(t.Context(), "/etc/systemd/system/kubelet.service", unit, store.Public))
+	_, err := s.restore(fromBackup).Run(t.Context())
+	require.ErrorIs(t, err, kubelet.ErrUnitConflict)
+	assert.Equal(t, -1, s.changesLeft)
+	s.assertRunsOn("old")
 }
 
 func TestAQuorumThatReturnsDuringTheCheckIsKept(t *testing.T) {
