@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -48,6 +49,10 @@ type kubeletChange struct {
 }
 
 func (k *kubeletChange) allowsCgroupV1() bool {
+	if given := slices.Concat(k.flags, k.extraFlags).All("fail-cgroupv1"); len(given) > 0 {
+		fail, err := strconv.ParseBool(given[len(given)-1])
+		return err == nil && !fail
+	}
 	return cmp.Or(k.next.child("failCgroupV1"), &tree{}).value == false
 }
 

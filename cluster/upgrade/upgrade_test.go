@@ -119,7 +119,10 @@ func TestAClusterMovesNodeByNodeAndKeepsWhatIsTheUsers(t *testing.T) {
 	}
 
 	w.editStored(kubeadmconfig.ConfigMapName, kubeadmconfig.ConfigMapKey, target, "v1.35.0")
-	run(t, worker.follow(upgradeYAML("node: {ignorePreflightErrors: [SystemVerification]}")))
+	worker.put("/proc/cgroups", "cpu 1\ncpuacct 1\ncpuset 1\ndevices 1\nfreezer 1\nmemory 1\npids 1\n")
+	require.ErrorContains(t, worker.refused(t, worker.follow("")), "cgroup v1")
+	worker.put("/etc/default/kubelet", "KUBELET_EXTRA_ARGS=--fail-cgroupv1=false")
+	run(t, worker.follow(""))
 	assert.Equal(t, `KUBELET_KUBEADM_ARGS="--hostname-override=cp3 --node-ip=192.0.2.3"`+"\n", worker.text(kubelet.FlagsPath))
 }
 
