@@ -24,6 +24,9 @@ type RenderOptions struct {
 	Source store.Store
 	// CADirs is [staticpod.Options].CADirs.
 	CADirs []string
+	// Kubelet is the kubelet's absolute path on the machine, for [RenderNode]'s
+	// drop-in. Set it if that is in neither /usr/bin nor /usr/local/bin.
+	Kubelet string
 }
 
 // Render writes the first control plane's certificates, kubeconfigs and
@@ -65,7 +68,11 @@ func RenderNode(ctx context.Context, cfg *kubeadmconfig.Config, root store.Store
 		return changes, err
 	}
 	// The unit is on a machine that cannot be looked at, and may pass no flags.
-	more, err = store.PutAll(ctx, root, kubelet.DropIn())
+	dropIn, err := kubelet.DropIn(opts.Kubelet)
+	if err != nil {
+		return changes, err
+	}
+	more, err = store.PutAll(ctx, root, dropIn)
 	return append(changes, more...), err
 }
 

@@ -21,6 +21,7 @@ import (
 
 const (
 	packagedUnit = "/usr/lib/systemd/system/kubelet.service"
+	ourDropIn    = "/etc/systemd/system/kubelet.service.d/05-kubeboot.conf"
 	bareUnit     = "[Service]\nExecStart=/usr/bin/kubelet\n"
 )
 
@@ -63,7 +64,7 @@ func (s *systemctl) run(ctx context.Context, _ string, args ...string) ([]byte, 
 	case unit == kubelet.Service && verb == "stop":
 		return nil, s.node.Stop(ctx, unit)
 	case unit == kubelet.Service:
-		s.startedBare = s.startedBare || !s.node.has(kubelet.DropIn().Name)
+		s.startedBare = s.startedBare || !s.node.has(ourDropIn)
 		return nil, s.node.Restart(ctx, unit)
 	}
 	return nil, nil
@@ -82,18 +83,18 @@ func TestAKubeletGetsItsFlagsBeforeItStartsAndIsEnabled(t *testing.T) {
 		}
 		preview, err := n.untouched(t, plan.DryRun())
 		require.NoError(t, err)
-		assert.Contains(t, preview.DryRun.String(), kubelet.DropIn().Name, name)
+		assert.Contains(t, preview.DryRun.String(), ourDropIn, name)
 		assert.Empty(t, systemd.changes, name)
 
 		if result := run(t, plan); first == nil {
 			first = result
 		}
 		assert.False(t, systemd.startedBare, name)
-		assert.Contains(t, n.read(kubelet.DropIn().Name), "ExecStart=/usr/bin/kubelet --bootstrap-kubeconfig=", name)
+		assert.Contains(t, n.read(ourDropIn), "ExecStart=/usr/bin/kubelet --bootstrap-kubeconfig=", name)
 		assert.Equal(t, []string{kubelet.Service}, systemd.enabled, name)
 		n.isDone(t, plan)
 
-		n.remove(kubelet.DropIn().Name)
+		n.remove(ourDropIn)
 		systemd.enabled, systemd.changes = nil, nil
 		run(t, plan)
 		assert.Equal(t, []string{"enable kubelet", "restart kubelet"}, systemd.changes, "a finished %s is mended", name)
@@ -144,15 +145,23 @@ func TestOnlyAControlPlanePullsImages(t *testing.T) {
 func TestRenderNodeHasADropInUnlessTheUnitHasItsFlags(t *testing.T) {
 	var empty, packaged store.Memory
 	must(cluster.RenderNode(t.Context(), parse(clusterYAML), &empty, someNode))
-	dropIn := must(empty.Read(t.Context(), kubelet.DropIn().Name))
+	dropIn := must(empty.Read(t.Context(), ourDropIn))
 	assert.Contains(t, string(dropIn), "--config="+kubelet.ConfigPath)
 	assert.Empty(t, must(cluster.RenderNode(t.Context(), parse(clusterYAML), &empty, someNode)).Changed())
 
 	must(store.Put(t.Context(), &packaged, packagedUnit, []byte(bareUnit), store.Public))
 	must(store.Put(t.Context(), &packaged, packagedUnit+".d/10-kubeadm.conf", dropIn, store.Public))
 	must(cluster.RenderNode(t.Context(), parse(clusterYAML), &packaged, someNode))
-	_, err := packaged.Read(t.Context(), kubelet.DropIn().Name)
+	_, err := packaged.Read(t.Context(), ourDropIn)
 	assert.ErrorIs(t, err, fs.ErrNotExist)
+}
+
+func TestRenderNodeStartsTheKubeletThatIsNamed(t *testing.T) {
+	var root store.Memory
+	opts := someNode
+	opts.Kubelet = "/opt/bin/kubelet"
+	must(cluster.RenderNode(t.Context(), parse(clusterYAML), &root, opts))
+	assert.Contains(t, string(must(root.Read(t.Context(), ourDropIn))), "ExecStart=/opt/bin/kubelet --")
 }
 
 func TestInstallServices(t *testing.T) {

@@ -27,7 +27,7 @@ func Ensure(ctx context.Context, root store.Store, config *Config, opts NodeOpti
 	if err != nil {
 		return nil, err
 	}
-	changes, err := EnsureUnit(ctx, root, "")
+	changes, err := setUpUnit(ctx, root, "")
 	if err != nil && !errors.Is(err, ErrNoService) {
 		return changes, err
 	}

@@ -7,7 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+
 	"github.com/kubeboot/kubeboot/internal/systemd"
+	"github.com/kubeboot/kubeboot/internal/yamldoc"
 	"github.com/kubeboot/kubeboot/staticpod"
 	"github.com/kubeboot/kubeboot/store"
 )
@@ -20,27 +23,31 @@ const (
 )
 
 // ReadSettings returns the settings that a node's files give its kubelet. It
-// counts the flags that [ReadFlags] finds, and the files under --config-dir.
+// counts the flags that [ReadFlags] finds, another file that --config names,
+// and the files under --config-dir.
 // On a node that is not set up, the error matches [fs.ErrNotExist].
 func ReadSettings(ctx context.Context, root store.Store) (Settings, error) {
-	data, err := root.Read(ctx, ConfigPath)
+	file := ConfigPath
+	data, err := root.Read(ctx, file)
 	if err != nil {
 		return Settings{}, err
-	}
-	document, typed, err := parseDocument(data)
-	if err != nil {
-		return Settings{}, fmt.Errorf("%s: %w", store.Locate(root, ConfigPath), err)
 	}
 	_, flags, err := readFlags(ctx, root)
 	if err != nil {
 		return Settings{}, err
 	}
-	if dir := lastValue(flags, "config-dir"); dir != "" {
-		patches, err := readConfigDir(ctx, root, dir)
-		if err != nil {
-			return Settings{}, err
+	// If that file cannot be read the kubelet exits, and says so itself.
+	if named := lastValue(flags, "config"); named != "" {
+		if own, err := root.Read(ctx, named); err == nil {
+			file, data = named, own
 		}
-		if data, err = staticpod.ApplyPatches(patches, staticpod.KubeletConfiguration, document.JSON(), schema{}); err != nil {
+	}
+	document, typed, err := parseDocument(data)
+	if err != nil {
+		return Settings{}, fmt.Errorf("%s: %w", store.Locate(root, file), err)
+	}
+	if dir := lastValue(flags, "config-dir"); dir != "" {
+		if data, err = mergeConfigDir(ctx, root, dir, document.JSON()); err != nil {
 			return Settings{}, err
 		}
 		if _, typed, err = parseDocument(data); err != nil {
@@ -50,37 +57,42 @@ func ReadSettings(ctx context.Context, root store.Store) (Settings, error) {
 	return settingsOf(typed, flags, typed.CgroupDriver != "")
 }
 
-// readConfigDir returns the files that the kubelet merges into its configuration, in its order.
-func readConfigDir(ctx context.Context, root store.Store, dir string) (patches []staticpod.Patch, _ error) {
+// mergeConfigDir lays a folder's files over a configuration, in the kubelet's
+// order. They may have fields that are newer than this library.
+func mergeConfigDir(ctx context.Context, root store.Store, dir string, config []byte) ([]byte, error) {
 	entries, err := root.List(ctx, dir)
-	if err != nil {
-		return nil, err
-	}
 	for _, entry := range entries {
 		switch file := path.Join(dir, entry); {
 		case strings.HasSuffix(entry, "/"):
-			below, err := readConfigDir(ctx, root, file)
-			if err != nil {
-				return nil, err
-			}
-			patches = append(patches, below...)
+			config, err = mergeConfigDir(ctx, root, file, config)
 		case path.Ext(entry) == ".conf":
-			data, err := root.Read(ctx, file)
-			if err != nil {
-				return nil, err
-			}
-			patches = append(patches, staticpod.Patch{Target: staticpod.KubeletConfiguration, Type: staticpod.MergePatch, Source: store.Locate(root, file), Data: data})
+			config, err = mergeFile(ctx, root, file, config)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
-	return patches, nil
+	return config, err
+}
+
+func mergeFile(ctx context.Context, root store.Store, file string, config []byte) ([]byte, error) {
+	patch, err := root.Read(ctx, file)
+	if err != nil {
+		return nil, err
+	}
+	if patch, err = yamldoc.One(patch); err != nil {
+		return nil, fmt.Errorf("%s: %w", store.Locate(root, file), err)
+	}
+	return jsonpatch.MergePatch(config, patch)
 }
 
 // ReadFlags returns the flags in [FlagsPath], and the others that the kubelet's
-// systemd unit passes, such as those in KUBELET_EXTRA_ARGS. Where no unit tells,
-// they are that variable's in /etc/default/kubelet and /etc/sysconfig/kubelet.
+// systemd unit passes, such as those in KUBELET_EXTRA_ARGS, but for the three that
+// name the node's files. Where no unit tells, they are that variable's in
+// /etc/default/kubelet and /etc/sysconfig/kubelet.
 func ReadFlags(ctx context.Context, root store.Store) (own, extra staticpod.Args, _ error) {
 	own, all, err := readFlags(ctx, root)
-	for _, flag := range own {
+	for _, flag := range slices.Concat(own, fileFlags) {
 		if i := slices.Index(all, flag); i >= 0 {
 			all = slices.Delete(all, i, i+1)
 		}
@@ -93,10 +105,8 @@ func readFlags(ctx context.Context, root store.Store) (own, all staticpod.Args, 
 	if own, err = readVariable(ctx, root, FlagsPath, flagsVariable); err != nil {
 		return nil, nil, err
 	}
-	if unit, err := systemd.ReadService(ctx, root, Service); err == nil {
-		if all, _, err := unitFlags(ctx, root, unit); err != nil || lastValue(all, "config") != "" {
-			return own, all, err
-		}
+	if all, err = configuredFlags(ctx, root); all != nil || err != nil {
+		return own, all, err
 	}
 	all = slices.Clone(own)
 	for _, file := range []string{debianExtraPath, rpmExtraPath} {

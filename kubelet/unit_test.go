@@ -15,6 +15,7 @@ import (
 const (
 	unitFile   = "/usr/lib/systemd/system/kubelet.service"
 	dropInDir  = "/etc/systemd/system/kubelet.service.d/"
+	ourDropIn  = dropInDir + "05-kubeboot.conf"
 	bareUnit   = "[Service]\nExecStart=/usr/bin/kubelet\n"
 	identity   = " --bootstrap-kubeconfig=" + kubelet.BootstrapKubeconfigPath + " --kubeconfig=" + kubelet.KubeconfigPath
 	nodeFlags  = identity + " --config=" + kubelet.ConfigPath
@@ -32,12 +33,12 @@ func machine(t *testing.T, files map[string]string) *store.Memory {
 }
 
 func TestAUnitThatLacksTheFlagsKeepsItsCommandAndGetsThem(t *testing.T) {
-	for _, command := range []string{"/usr/bin/kubelet", "/opt/bin/kubelet --v=2 $MINE", "/usr/bin/kubelet --config " + kubelet.ConfigPath} {
+	for _, command := range []string{"/usr/bin/kubelet", "/opt/bin/kubelet --v=2 $MINE", "/usr/bin/kubelet --config " + kubelet.ConfigPath, "/usr/bin/kubelet" + nodeFlags} {
 		root := machine(t, map[string]string{unitFile: "[Service]\nExecStart=" + command})
 		changes, err := kubelet.Ensure(t.Context(), root, newConfig(t, ""), kubelet.NodeOptions{Version: v134, Name: "a"})
 		require.NoError(t, err)
-		assert.Equal(t, store.Change{Name: kubelet.DropIn().Name, Action: store.Created}, changes[0])
-		dropIn, err := root.Read(t.Context(), kubelet.DropIn().Name)
+		assert.Equal(t, store.Change{Name: ourDropIn, Action: store.Created}, changes[0])
+		dropIn, err := root.Read(t.Context(), ourDropIn)
 		require.NoError(t, err)
 		assert.Contains(t, string(dropIn), "\nExecStart=\nExecStart="+command+nodeFlags+" $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS\n")
 
@@ -73,6 +74,45 @@ func TestAUnitThatADropInCannotPutRightIsRefusedUntouched(t *testing.T) {
 	}
 }
 
+func TestAWorkingNodeNeedsNoBootstrapFlag(t *testing.T) {
+	root := machine(t, map[string]string{
+		unitFile: bareUnit, kubelet.ConfigPath: header,
+		dropInDir + "10-kubeadm.conf": "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet --kubeconfig=" + kubelet.KubeconfigPath + " --config=" + kubelet.ConfigPath,
+	})
+	changes, err := kubelet.EnsureUnit(t.Context(), root, "")
+	require.NoError(t, err)
+	assert.Empty(t, changes)
+	_, err = kubelet.Ensure(t.Context(), root, newConfig(t, ""), kubelet.NodeOptions{Version: v134, Name: "a"})
+	assert.ErrorIs(t, err, kubelet.ErrUnitConflict, "one that is being set up does")
+}
+
+func TestALaterDropInMayUseTheVariablesThatOursReads(t *testing.T) {
+	root := machine(t, map[string]string{unitFile: bareUnit})
+	_, err := kubelet.EnsureUnit(t.Context(), root, "")
+	require.NoError(t, err)
+	override := "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet --v=4" + nodeFlags + " $KUBELET_KUBEADM_ARGS"
+	require.NoError(t, root.Write(t.Context(), dropInDir+"override.conf", []byte(override), store.Public))
+	changes, err := kubelet.EnsureUnit(t.Context(), root, "")
+	require.NoError(t, err)
+	assert.Empty(t, changes)
+}
+
+func TestADropInMadeWithoutSeeingTheUnitGivesWayToIt(t *testing.T) {
+	rendered, err := kubelet.DropIn("")
+	require.NoError(t, err)
+	for unit, want := range map[string]store.Action{
+		"ExecStart=/opt/bin/kubelet":   store.Updated,
+		"ExecStart=/opt/start-kubelet": store.Deleted,
+		"EnvironmentFile=" + kubelet.FlagsPath + "\nExecStart=/opt/bin/kubelet" + nodeFlags + " $KUBELET_KUBEADM_ARGS": store.Deleted,
+	} {
+		root := machine(t, map[string]string{unitFile: "[Service]\n" + unit, ourDropIn: string(rendered.Data), kubelet.ConfigPath: header})
+		changes, err := kubelet.Ensure(t.Context(), root, newConfig(t, ""), kubelet.NodeOptions{Version: v134, Name: "a"})
+		require.NoError(t, err, unit)
+		assert.Equal(t, ourDropIn, changes[0].Name, unit)
+		assert.Equal(t, want, changes[0].Action, unit)
+	}
+}
+
 func TestAMaskedUnitIsNamed(t *testing.T) {
 	root := store.Dir(t.TempDir())
 	mask := root.Locate("/etc/systemd/system/kubelet.service")
@@ -89,7 +129,7 @@ func TestAKubeletWithNoUnitGetsOne(t *testing.T) {
 	changes, err := kubelet.EnsureUnit(t.Context(), &root, "/opt/bin/kubelet")
 	require.NoError(t, err)
 	require.Len(t, changes.Changed(), 2)
-	assert.Equal(t, kubelet.DropIn().Name, changes[0].Name, "the unit is never there without it")
+	assert.Equal(t, ourDropIn, changes[0].Name, "the unit is never there without it")
 	changes, err = kubelet.EnsureUnit(t.Context(), &root, "")
 	require.NoError(t, err)
 	assert.Empty(t, changes.Changed())
@@ -108,9 +148,12 @@ func TestSettingsCountWhatTheMachinesOwnerGivesTheKubelet(t *testing.T) {
 		"a drop-in that the package's empty file outranks": {map[string]string{
 			dropInDir + "20-swap.conf": "[Service]\nEnvironment=KUBELET_EXTRA_ARGS=--fail-swap-on=false", "/etc/default/kubelet": "KUBELET_EXTRA_ARGS=\n",
 		}, true},
+		"a configuration of the owner's": {map[string]string{
+			unitFile: "[Service]\nExecStart=/usr/bin/kubelet --hostname-override=a --config=/own.yaml" + identity, "/own.yaml": header + "failSwapOn: false",
+		}, false},
 		"a file under --config-dir": {map[string]string{
 			"/etc/default/kubelet": "KUBELET_EXTRA_ARGS=--config-dir=/conf.d", "/conf.d/1.conf": header + "failSwapOn: true",
-			"/conf.d/2/swap.conf": header + "failSwapOn: false", "/conf.d/3.conf.bak": header + "failSwapOn: true",
+			"/conf.d/2/swap.conf": header + "failSwapOn: false\nofALaterRelease: 1", "/conf.d/3.conf.bak": header + "failSwapOn: true",
 		}, false},
 	} {
 		if c.files[unitFile] == "" {
@@ -123,5 +166,8 @@ func TestSettingsCountWhatTheMachinesOwnerGivesTheKubelet(t *testing.T) {
 		require.NoError(t, err, name)
 		assert.Equal(t, c.failSwapOn, settings.FailSwapOn, name)
 		assert.Equal(t, "a", settings.NodeName, name)
+		_, extra, err := kubelet.ReadFlags(t.Context(), root)
+		require.NoError(t, err, name)
+		assert.Empty(t, extra.All("kubeconfig"), name)
 	}
 }
