@@ -90,6 +90,7 @@ func TestOperatorHostsATenantThatKubeadmJoins(t *testing.T) {
 	}
 	assert.NotContains(t, host.Run(hosting("get", "tenant/blue", "-o", "yaml")...), secret("blue-join", "token"))
 
+	worker.InstallKubeadm()
 	worker.Shell(secret("blue-join", "command") + " " + lab.IgnoredChecks)
 	worker.Write("/etc/kubernetes/admin.conf", secret("blue-kubeconfig", "value"))
 	waitReady(worker, worker)
