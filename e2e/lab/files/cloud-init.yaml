@@ -6,3 +6,4 @@ ssh_deletekeys: false
 ssh_genkeytypes: [ed25519]
 disable_root: false
 apt: {preserve_sources_list: true}
+locale: false # the image has none
