@@ -13,8 +13,11 @@ import (
 )
 
 const (
-	// lookEvery keeps the watch from competing with what it waits for.
-	lookEvery = 500 * time.Millisecond
+	// The watch rests between looks, so as not to compete with what it waits for.
+	// On a slow machine a look takes longer, and so does the rest.
+	shortestRest = 500 * time.Millisecond
+	longestRest  = 5 * time.Second
+	restPerLook  = 10
 	// glitch outlasts an editor's temporary file, and the gap in a restart.
 	glitch = 2 * time.Second
 	// readLogEvery spares a quick start the cost of reading the kubelet's log.
@@ -57,6 +60,7 @@ type watch struct {
 	turn  chan struct{}
 
 	looked time.Time
+	rest   time.Duration
 	// suspected holds when each finding of the last look was first seen.
 	suspected map[string]time.Time
 	// exits holds the pod UID of each container that has ended doubtfully, by ID.
@@ -88,12 +92,13 @@ func (w *watch) check(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
-	if time.Since(w.looked) < lookEvery {
+	if time.Since(w.looked) < w.rest {
 		return nil
 	}
 	if time.Since(w.looked) > restartGrace {
 		w.suspected = nil // between two waits, anything may have healed and failed again
 	}
+	start := time.Now()
 	suspicions := w.suspicions(ctx)
 	if ctx.Err() != nil {
 		return nil // what was cut short is no evidence
@@ -107,11 +112,11 @@ func (w *watch) check(ctx context.Context) error {
 			first = now
 		}
 		if w.suspected[key] = first; now.Sub(first) >= s.after {
-			w.looked = now.Add(-lookEvery) // the next call must not pass unlooked
+			w.looked, w.rest = now, 0 // the next call must not pass unlooked
 			return s.Finding
 		}
 	}
-	w.looked = now
+	w.looked, w.rest = now, min(max(shortestRest, restPerLook*now.Sub(start)), longestRest)
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/kubeboot/kubeboot/endpoint"
@@ -19,6 +20,8 @@ const (
 	// maxReply is ten times the longest list of checks that an API server gives.
 	maxReply   = 64 << 10
 	maxExcerpt = 400
+	// probeTimeout is how long a server may take over a probe.
+	probeTimeout = 10 * time.Second
 )
 
 // ProbeError is what a health endpoint did instead of reporting good health.
@@ -50,8 +53,8 @@ func (e *ProbeError) Unwrap() error { return e.Err }
 // getOK holds when address answers a GET with success. Each look has a
 // connection of its own, so a Condition needs no closing.
 func getOK(dial endpoint.Dialer, address string, header http.Header, config *tls.Config) Condition {
-	return overlapping(func(ctx context.Context) error {
-		ctx, cancel := context.WithCancel(ctx)
+	return func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
 		request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 		if err != nil {
@@ -74,28 +77,19 @@ func getOK(dial endpoint.Dialer, address string, header http.Header, config *tls
 		}
 		body, _ := io.ReadAll(io.LimitReader(response.Body, maxReply)) // part of a reply still explains it
 		return &ProbeError{URL: address, Code: response.StatusCode, Detail: excerpt(string(body))}
-	})
+	}
 }
 
 // accepts holds when address takes a connection.
 func accepts(dial endpoint.Dialer, address string) Condition {
-	return overlapping(func(ctx context.Context) error {
-		ctx, cancel := context.WithCancel(ctx)
+	return func(ctx context.Context) error {
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 		defer cancel()
 		if _, err := connect(ctx, dial, address); err != nil {
 			return &ProbeError{URL: "tcp://" + address, Err: err}
 		}
 		return nil
-	})
-}
-
-// connect returns a connection that is closed when ctx ends, however stuck its peer is.
-func connect(ctx context.Context, dial endpoint.Dialer, address string) (net.Conn, error) {
-	conn, err := dial.DialContext(ctx, "tcp", address)
-	if err == nil {
-		context.AfterFunc(ctx, func() { _ = conn.Close() })
 	}
-	return conn, err
 }
 
 // excerpt makes one short printable line of a health reply.

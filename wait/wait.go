@@ -3,9 +3,10 @@
 // [StaticPodChange], and a Node ([NodeRegistered], [NodeReady]).
 //
 // Every wait looks twenty times a second, so it ends as soon as there is
-// nothing left to wait for. An address that drops packets is tried four times a
-// second. A wait lasts as long as its context, or [DefaultTimeout] if that has
-// no deadline, and then returns a [*TimeoutError] that says what it last saw:
+// nothing left to wait for. A server that is slow to answer is asked less often,
+// and an address that drops packets four times a second. A wait lasts as long as
+// its context, or [DefaultTimeout] if that has no deadline, and then returns a
+// [*TimeoutError] that says what it last saw:
 //
 //	timed out after 4m0s waiting for kube-apiserver: https://192.0.2.10:6443/readyz
 //	answered 500: [-]etcd failed: reason withheld
@@ -31,7 +32,12 @@ import (
 // DefaultTimeout bounds a wait whose context has no deadline.
 const DefaultTimeout = 4 * time.Minute
 
-const pollInterval = 50 * time.Millisecond
+const (
+	pollInterval    = 50 * time.Millisecond
+	longestInterval = 2 * time.Second
+	// restPerAnswer leaves a starved machine most of its time for starting the server.
+	restPerAnswer = 4
+)
 
 // Condition looks at the world once. It returns nil if the condition holds,
 // and otherwise what it saw instead. It must return when ctx ends.
@@ -96,8 +102,13 @@ var errNoAnswer = errors.New("no answer yet")
 
 // poll records each look until cond holds or ctx ends. It returns only a fatal error.
 func poll(ctx context.Context, cond Condition, record func(seen error)) error {
+	var took, tookBefore time.Duration
 	for first := true; ctx.Err() == nil; first = false {
+		start := time.Now()
 		seen := retry.Attempt(ctx, cond)
+		if tookBefore, took = took, 0; isReply(seen) {
+			took = time.Since(start)
+		}
 		if _, fatal := errors.AsType[fatalError](seen); fatal {
 			return seen
 		}
@@ -109,9 +120,16 @@ func poll(ctx context.Context, cond Condition, record func(seen error)) error {
 			break
 		}
 		seconds, _ := apierrors.SuggestsClientDelay(seen)
-		pause(ctx, pollInterval+time.Duration(seconds)*time.Second)
+		// One slow answer says little: a server that is starting holds its first.
+		rest := min(restPerAnswer*min(took, tookBefore), longestInterval)
+		pause(ctx, max(pollInterval, rest)+time.Duration(seconds)*time.Second)
 	}
 	return nil
+}
+
+func isReply(seen error) bool {
+	probe, ok := errors.AsType[*ProbeError](seen)
+	return ok && probe.Code != 0
 }
 
 func pause(ctx context.Context, d time.Duration) {
