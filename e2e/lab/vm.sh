@@ -12,9 +12,10 @@ make_vm() { # N USER_DATA [PROGRAM...]: the programs go into /usr/local/bin
 
   prepare_disk "$n"
   for program in "${@:3}"; do install -D "$program" "$disk/usr/local/bin/${program##*/}"; done
-  mkdir -p "$disk"/{var/lib,etc/{cloud/cloud.cfg.d,systemd/network,sysctl.d}} "$dir/root"
+  mkdir -p "$disk"/{var/lib,etc/{cloud/cloud.cfg.d,systemd/network,sysctl.d,modules-load.d}} "$dir/root"
   cp -al "$release/containerd-$CONTAINERD" "$disk/var/lib/containerd"
   echo net.ipv4.ip_forward=1 >"$disk/etc/sysctl.d/kubernetes.conf"
+  echo br_netfilter >"$disk/etc/modules-load.d/kubernetes.conf" # Services between pods on one bridge
   printf '[Match]\nName=eth0\n[Network]\nAddress=198.18.0.%s/24\nGateway=198.18.0.254\n' "$n" >"$disk/etc/systemd/network/eth0.network"
   ln -s /lib/systemd/system/systemd-networkd.service "$disk/etc/systemd/system/multi-user.target.wants/"
   cp "$here/files/cloud-init.yaml" "$disk/etc/cloud/cloud.cfg.d/99-lab.cfg"
