@@ -11,6 +11,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/kubeboot/kubeboot/internal/durable"
 	"github.com/kubeboot/kubeboot/store"
 )
 
@@ -59,29 +60,21 @@ func (localDisk) Lock(ctx context.Context, waiting func()) (func(), error) {
 }
 
 func (localDisk) MakePrivateDir(_ context.Context, dir string) error {
-	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
-		return err
-	}
-	return os.MkdirAll(dir, 0o700)
+	return durable.MkdirAll(filepath.Clean(dir), 0o700)
 }
 
 func (localDisk) Resolve(_ context.Context, path string) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-func (localDisk) RemoveAll(_ context.Context, dir string) error { return os.RemoveAll(dir) }
-
-func (localDisk) Rename(_ context.Context, from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
+func (localDisk) RemoveAll(_ context.Context, dir string) error {
+	if _, err := os.Lstat(dir); errors.Is(err, fs.ErrNotExist) {
+		return nil
 	}
-	dir, err := os.Open(filepath.Dir(to))
-	if err != nil {
-		return err
-	}
-	_ = dir.Sync() // not every file system can sync a folder
-	return dir.Close()
+	return errors.Join(os.RemoveAll(dir), durable.SyncName(filepath.Clean(dir)))
 }
+
+func (localDisk) Rename(_ context.Context, from, to string) error { return durable.Rename(from, to) }
 
 func (localDisk) Open(_ context.Context, file string) (io.ReadCloser, error) { return os.Open(file) }
 

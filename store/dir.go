@@ -12,14 +12,16 @@ import (
 
 	"github.com/moby/sys/atomicwriter"
 
+	"github.com/kubeboot/kubeboot/internal/durable"
 	"github.com/kubeboot/kubeboot/internal/text"
 )
 
 // Dir is a folder on this machine. It is made on the first write.
 //
 // A write is staged under a name that starts with a dot, which the kubelet
-// ignores, then synced and renamed. A symbolic link is written through, not
-// replaced. Files over 4 MiB are refused on reading.
+// ignores, then synced and renamed. Once a call has returned, a power cut does
+// not undo it. A symbolic link is written through, not replaced. Files over 4 MiB
+// are refused on reading.
 type Dir string
 
 // Locate returns the file's path on this machine.
@@ -84,7 +86,10 @@ func (d Dir) Write(ctx context.Context, name string, data []byte, mode fs.FileMo
 	} else if err := brokenLink("write", file); err != nil {
 		return err
 	}
-	return writeWhole(file, data, mode)
+	if err := writeWhole(file, data, mode); err != nil {
+		return err
+	}
+	return durable.SyncName(file)
 }
 
 // Create implements [Store].
@@ -97,12 +102,13 @@ func (d Dir) Create(ctx context.Context, name string, data []byte, mode fs.FileM
 	if err := writeWhole(staged, data, mode); err != nil {
 		return fmt.Errorf("create %s: %w", file, err)
 	}
-	defer os.Remove(staged)
 	// Unlike a rename, a link never replaces its target.
-	if err := os.Link(staged, file); err != nil {
+	err = os.Link(staged, file)
+	_ = os.Remove(staged)
+	if err != nil {
 		return &fs.PathError{Op: "create", Path: file, Err: errors.Unwrap(err)}
 	}
-	return nil
+	return durable.SyncName(file)
 }
 
 func stagingName(file string) string {
@@ -110,7 +116,7 @@ func stagingName(file string) string {
 }
 
 func writeWhole(file string, data []byte, mode fs.FileMode) error {
-	if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
+	if err := durable.MkdirAll(filepath.Dir(file), 0o755); err != nil {
 		return err
 	}
 	if err := atomicwriter.WriteFile(file, data, mode); err != nil {
@@ -125,10 +131,12 @@ func (d Dir) Remove(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	if err := os.Remove(file); !errors.Is(err, fs.ErrNotExist) {
+	if err := os.Remove(file); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	return nil
+	return durable.SyncName(file)
 }
 
 // List implements [Store]. A symbolic link is listed as a file, so that walking

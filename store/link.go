@@ -8,6 +8,8 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+
+	"github.com/kubeboot/kubeboot/internal/durable"
 )
 
 // linker is the optional sixth method of a [Store].
@@ -61,7 +63,7 @@ func (d Dir) Link(ctx context.Context, name, target string) error {
 		return err
 	}
 	defer os.Remove(staged)
-	return os.Rename(staged, file)
+	return durable.Rename(staged, file)
 }
 
 // Link records the link as a private copy of its target.
