@@ -176,7 +176,7 @@ func TestRenew(t *testing.T) {
 		assert.ElementsMatch(t, []string{"kube-controller", "kube-scheduler"}, restarted)
 		for port, file := range map[string]string{"6443": "apiserver.crt", "2379": "etcd/server.crt", "2380": "etcd/peer.crt"} {
 			onDisk := cp.Read(pki.DefaultDir + "/" + file)
-			cp.Eventually(onDisk, "bash", "-c", "openssl s_client -connect "+cp.IPv4+":"+port+" </dev/null 2>/dev/null || true")
+			cp.Eventually(onDisk, "bash", "-c", "curl -ks -m 5 -o /dev/null -w '%{certs}' https://"+cp.IPv4+":"+port+" || true")
 			chain, err := pki.ParseCertificates([]byte(onDisk))
 			require.NoError(t, err)
 			assert.WithinDuration(t, time.Now().Add(2400*time.Hour), chain[0].NotAfter, time.Hour, "the cluster's validity holds")
