@@ -110,14 +110,14 @@ func (r etcdRescue) reimaged() {
 	assert.Regexp(t, `(?s)EtcdMemberDown: node3.*join --control-plane.*etcd remove`, r.doctor(r.first))
 	assert.Contains(t, fails(t, r.first, r.installer, "etcd", "remove", "node2"), "1 of 2 voting members healthy, 2 needed")
 
-	// kubeadm's two minutes are cut short.
+	// kubeadm cannot take its own place again. Its wait for the old member is cut short.
 	node.Write(configFile, fmt.Sprintf(`apiVersion: kubeadm.k8s.io/v1beta4
 kind: JoinConfiguration
 timeouts: {etcdAPICall: 3s}
 discovery: {bootstrapToken: {apiServerEndpoint: %q, token: %q, caCertHashes: [%q]}}
 controlPlane: {certificateKey: %q}`,
 		r.invite.endpoint, r.invite.token, r.invite.pin, r.invite.key))
-	assert.Contains(t, fails(t, node, kubeadm, "join", "--config", configFile, lab.IgnoredChecks), "etcd cluster is not healthy")
+	assert.Contains(t, fails(t, node, kubeadm, "join", "--config", configFile, lab.IgnoredChecks), "already exists in the cluster")
 	node.Shell("rm -r /etc/kubernetes")
 
 	assertChangesNothing(t, node, func() {
