@@ -58,7 +58,7 @@ networking: {podSubnet: 10.244.0.0/16}`), 0o600))
 		vm := vm.For(t)
 		vm.Run("installer", "reset", "--force")
 		var ca string
-		for _, line := range []string{"[certs/ca]", "[control-plane/apiserver]", "[upload-config/"} {
+		for _, line := range []string{"[certs/ca]", "kube-scheduler.yaml created"} {
 			cutPowerAt(t, vm, line, "installer", "init", "--config", config)
 			if ca == "" {
 				ca = vm.Read("/etc/kubernetes/pki/ca.crt")
@@ -73,9 +73,9 @@ networking: {podSubnet: 10.244.0.0/16}`), 0o600))
 		vm := vm.For(t)
 		vm.Kubectl("create", "configmap", "kept", "--from-literal=a=b")
 		before, renew := setupFiles(vm), []string{"installer", "certs", "renew", "all", "--new-keys"}
-		for _, line := range []string{"apiserver.crt", "restarting kube-"} {
-			cutPowerAt(t, vm, line, renew...)
-		}
+		cutPowerAt(t, vm, "a key is new", "bash", "-c", `touch /run/began; `+strings.Join(renew, " ")+` &
+			until [[ /etc/kubernetes/pki/apiserver.key -nt /run/began ]]; do sleep 0.05; done; echo a key is new`)
+		cutPowerAt(t, vm, "restarting kube-", renew...)
 		vm.Run(renew...)
 		after := setupFiles(vm)
 		for _, file := range strings.Fields("pki/apiserver.crt pki/apiserver.key pki/etcd/peer.key admin.conf scheduler.conf") {
