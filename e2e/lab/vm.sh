@@ -39,7 +39,7 @@ start_vm() { # N
     -kernel "$vm_debian"/boot/vmlinuz-* -initrd "$vm_debian"/boot/initrd.img-* \
     -append 'console=ttyS0 root=/dev/vda rw net.ifnames=0 mitigations=off' </dev/null >>"$dir/boot.log" 2>&1 &
   echo $! >"$dir/holder"
-  wait_for 600 "node$n to boot" run_over_ssh "$n" true || { tail -n 50 "$dir/boot.log" >&2; return 1; }
+  wait_for 180 "node$n to boot" run_over_ssh "$n" true || { tail -n 50 "$dir/boot.log" >&2; return 1; }
 }
 
 kill_vm() { # N: what the guest has not written to its disk is lost
