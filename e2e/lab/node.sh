@@ -96,7 +96,7 @@ install_kubeadm() { # N
 kill_node() { # N: every process dies at once, the disk stays
   local pid c
   if pid=$(init_pid "$1" 2>/dev/null); then
-    kill -9 "$pid"
+    kill -9 "$pid" 2>/dev/null || true # one that is shutting down may have just ended
     while [[ -e /proc/$pid ]]; do sleep 0.05; done
   fi
   rm -f "$LAB_HOME/nodes/$1/holder"
